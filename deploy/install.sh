@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# `need TOOL...` makes sure that each tool is there. It says what it installs, and starts no system service.
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools
+PATH=$PATH:$HOME/.cargo/bin:$tools/bin
+
+fail() {
+    echo "deploy/dev: $*" >&2
+    exit 1
+}
+
+has() {
+    case $1 in
+    postgres) command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
+    redis) command -v redis-server ;;
+    boinc) command -v boinc && command -v boinccmd ;;
+    rust) command -v cc ;;
+    *) command -v "$1" ;;
+    esac >/dev/null
+}
+
+debian_package() {
+    case $1 in
+    postgres) echo postgresql ;;
+    redis) echo redis-server ;;
+    boinc) echo boinc-client ;;
+    rust) echo build-essential ;;
+    *) echo "$1" ;;
+    esac
+}
+
+# Runs as root. Debian's packages start their services, now and at every boot, unless told not to.
+install_debian_packages() {
+    set -e
+    local policy=/usr/sbin/policy-rc.d package
+    if [ ! -e $policy ]; then
+        printf '#!/bin/sh\nexit 101\n' >$policy
+        chmod +x $policy
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    for package; do
+        if [ -e "/etc/init.d/$package" ]; then
+            update-rc.d "$package" disable
+        fi
+        if command -v systemctl >/dev/null && [ -e "/lib/systemd/system/$package.service" ]; then
+            systemctl --quiet disable "$package"
+        fi
+    done
+}
+
+need() {
+    local tool packages=() as_root=()
+    command -v cargo >/dev/null || fail "Rust 1.95 or later is needed: see https://rustup.rs"
+    for tool; do
+        if has "$tool"; then
+            continue
+        elif [ "$tool" = buf ]; then
+            command -v micromamba >/dev/null || fail "buf is needed: install it, or micromamba so that this script can"
+            echo "deploy/dev: installing buf from conda-forge into $tools" >&2
+            micromamba create -y -q -p "$tools" -c conda-forge buf
+        else
+            packages+=("$(debian_package "$tool")")
+        fi
+    done
+    [ ${#packages[@]} -gt 0 ] || return 0
+
+    command -v apt-get >/dev/null ||
+        fail "install these, which have their Debian names here: ${packages[*]} (Postgres 15 and Redis 7, or later)"
+    if [ "$(id -u)" != 0 ]; then
+        command -v sudo >/dev/null || fail "have an administrator run: apt-get install ${packages[*]}"
+        as_root=(sudo)
+    fi
+    echo "deploy/dev: installing ${packages[*]} with apt-get, and leaving their services off" >&2
+    "${as_root[@]}" bash -c "$(declare -f install_debian_packages); install_debian_packages \"\$@\"" install "${packages[@]}"
+}

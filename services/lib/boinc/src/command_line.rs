@@ -1,0 +1,77 @@
+//! Joins arguments so that the client splits them back as they were.
+//!
+//! The client splits at white space, and takes a quote of either kind at the start of a word to run to its twin.
+//! There are no escapes. It also saves the line to its state file unescaped, and reads it back as XML.
+
+use crate::scan::entity;
+
+/// The client's buffer takes 80,000 bytes, and Windows 32,767 characters.
+pub const MAX_BYTES: usize = 32_000;
+/// The client's list has 100 places, some of which it needs for itself.
+const MAX_ARGS: usize = 90;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsendable {
+    #[error("the argument {arg:?} has {what}, which a BOINC client cannot pass on unchanged")]
+    Argument { arg: String, what: &'static str },
+    #[error("a BOINC client takes at most {MAX_ARGS} arguments")]
+    TooMany,
+    #[error("the command line is longer than {MAX_BYTES} bytes")]
+    TooLong,
+}
+
+pub fn join(args: &[String]) -> Result<String, Unsendable> {
+    if args.len() > MAX_ARGS {
+        return Err(Unsendable::TooMany);
+    }
+    let mut line = String::new();
+    for arg in args {
+        let quote =
+            quote_for(arg).map_err(|what| Unsendable::Argument { arg: arg.chars().take(80).collect(), what })?;
+        line.extend([if line.is_empty() { "" } else { " " }, quote, arg, quote]);
+    }
+    if line.len() > MAX_BYTES { Err(Unsendable::TooLong) } else { Ok(line) }
+}
+
+fn quote_for(arg: &str) -> Result<&'static str, &'static str> {
+    if arg.contains('<') {
+        Err("a '<'")
+    } else if arg.contains(char::is_control) {
+        Err("a control character")
+    } else if arg
+        .match_indices('&')
+        .any(|(at, _)| arg[at..].starts_with("&#") || entity(&arg.as_bytes()[at..]).is_some())
+    {
+        Err("an XML entity")
+    } else if !arg.is_empty() && !arg.contains(' ') && !arg.starts_with(['"', '\'']) {
+        Ok("")
+    } else {
+        ["\"", "'"].into_iter().find(|quote| !arg.contains(quote)).ok_or("both kinds of quote")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(args: &[&str]) -> Result<String, Unsendable> {
+        join(&args.iter().map(|arg| arg.to_string()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn words_are_quoted_only_where_the_client_needs_it() {
+        assert_eq!(
+            line(&["-n", "two words", "", "it's", "say \"hi\"", "a&b"]).unwrap(),
+            r#"-n "two words" "" it's 'say "hi"' a&b"#
+        );
+    }
+
+    #[test]
+    fn what_would_not_arrive_unchanged_is_refused() {
+        for arg in ["a<b", "a\nb", "&amp;", "&#65;", "it's \"this\""] {
+            assert!(matches!(line(&[arg]), Err(Unsendable::Argument { .. })), "{arg}");
+        }
+        assert_eq!(line(&["x"; MAX_ARGS + 1]), Err(Unsendable::TooMany));
+        assert_eq!(line(&[&"x".repeat(MAX_BYTES + 1)]), Err(Unsendable::TooLong));
+    }
+}

@@ -1,0 +1,154 @@
+//! The Redis job cache: a directory of the lanes that want copies, and the head of each.
+//!
+//! Everything here is a hint. Postgres checks each send, and a lane is reloaded when it runs low or has not been
+//! loaded for a few seconds, so stale, lost or flushed entries cost a refill and nothing else.
+
+use std::{fmt::Write, sync::LazyLock, time::Duration};
+
+use muster_model::{Demand, Holder, Lane, LaneId, WorkunitId};
+use redis::{
+    AsyncCommands, Script, Value,
+    aio::{ConnectionManager, ConnectionManagerConfig},
+};
+
+/// Holds the format's version, so that releases with different formats can run side by side.
+const PREFIX: &str = "muster:1:";
+/// Bounds how long a copy that was leased and never sent stays hidden.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
+/// The most entries of one lane. Lua unpacks at most 8,000 values.
+pub const MAX_DEPTH: usize = 2000;
+
+static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
+static FILL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fill.lua")));
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the job cache is unavailable")]
+    Redis(#[from] redis::RedisError),
+    #[error("the job cache holds an entry that cannot be read")]
+    Reply(#[from] redis::ParsingError),
+    #[error("the job cache holds a lane that cannot be read")]
+    Lane(#[from] serde_json::Error),
+}
+
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+/// The lanes that want copies.
+#[derive(Debug, Default)]
+pub struct Directory {
+    /// Changes whenever the list does. Empty if the cache has been flushed and not yet rebuilt.
+    pub version: String,
+    pub lanes: Vec<Lane>,
+}
+
+/// What a host still wants, and has room for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Appetite {
+    pub seconds: f64,
+    pub tasks: u32,
+    pub max_tasks: u32,
+    pub disk_bytes: u64,
+}
+
+/// A lane that a host could be served from.
+pub struct Offer {
+    pub lane: LaneId,
+    pub holder: Holder,
+    pub task_seconds: f64,
+    pub task_disk_bytes: u64,
+}
+
+#[derive(Debug)]
+pub struct Leased {
+    pub lane: LaneId,
+    pub workunits: Vec<WorkunitId>,
+    /// How many more the host would have taken.
+    pub short: u32,
+    /// Postgres may have those. No later lane was tried.
+    pub read_on: bool,
+    pub needs_refill: bool,
+}
+
+#[derive(Clone)]
+pub struct Cache(ConnectionManager);
+
+impl Cache {
+    /// Connects when first used, and again after any failure.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let config = ConnectionManagerConfig::new()
+            .set_number_of_retries(0)
+            .set_connection_timeout(Some(Duration::from_secs(1)))
+            .set_response_timeout(Some(Duration::from_secs(2)));
+        Ok(Self(ConnectionManager::new_lazy_with_config(redis::Client::open(url)?, config)?))
+    }
+
+    pub async fn directory(&self) -> Result<Directory, Error> {
+        let (version, lanes): (Option<String>, Vec<String>) =
+            redis::pipe().atomic().get(key("version")).hvals(key("lanes")).query_async(&mut self.0.clone()).await?;
+        let lanes = lanes.iter().map(|lane| serde_json::from_str(lane)).collect::<Result<_, _>>()?;
+        Ok(Directory { version: version.unwrap_or_default(), lanes })
+    }
+
+    pub async fn open_lanes(&self) -> Result<Vec<LaneId>, Error> {
+        let ids: Vec<i64> = self.0.clone().hkeys(key("lanes")).await?;
+        Ok(ids.into_iter().map(LaneId).collect())
+    }
+
+    /// Declares the directory complete, after a start or a flush.
+    pub async fn mark_rebuilt(&self) -> Result<(), Error> {
+        Ok(self.0.clone().set_nx(key("version"), rand::random::<u64>()).await?)
+    }
+
+    /// Replaces a lane's entries with `head`, which is not empty. `whole` says that the lane has no others.
+    pub async fn fill(&self, lane: &Lane, head: &[Demand], whole: bool) -> Result<(), Error> {
+        let mut call = FILL.prepare_invoke();
+        call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.id.0).arg(serde_json::to_string(lane)?);
+        call.arg(if whole { 0 } else { head.len() }).arg(TRUSTED_FOR.as_millis() as u64);
+        for demand in head {
+            let mut entry = format!("{}:{}:,", demand.id, demand.wanted);
+            demand.holders.iter().for_each(|holder| write!(entry, "{holder},").expect("a string accepts any text"));
+            call.arg(demand.id.0).arg(entry);
+        }
+        Ok(call.invoke_async(&mut self.0.clone()).await?)
+    }
+
+    pub async fn close(&self, lane: LaneId) -> Result<(), Error> {
+        let mut call = FILL.prepare_invoke();
+        Ok(call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.0).arg("").invoke_async(&mut self.0.clone()).await?)
+    }
+
+    /// Takes candidates from `offers` in order until the appetite is met.
+    /// Gives `None`, and takes nothing, unless the directory is complete and still at `version`.
+    pub async fn lease(&self, version: &str, want: Appetite, offers: &[Offer]) -> Result<Option<Vec<Leased>>, Error> {
+        let mut call = LEASE.prepare_invoke();
+        call.arg(PREFIX).arg(version).arg(want.seconds).arg(want.tasks).arg(want.max_tasks).arg(want.disk_bytes);
+        for offer in offers {
+            call.arg(offer.lane.0).arg(offer.holder.0).arg(offer.task_seconds).arg(offer.task_disk_bytes);
+        }
+        let mut reply = call.invoke_async::<Vec<Value>>(&mut self.0.clone()).await?.into_iter();
+        let current: String = redis::from_redis_value(reply.next().unwrap_or(Value::Nil))?;
+        if current.is_empty() || current != version {
+            return Ok(None);
+        }
+        let lane = |value| {
+            let (lane, short, read_on, needs_refill, ids): (i64, u32, bool, bool, Vec<i64>) =
+                redis::from_redis_value(value)?;
+            Ok(Leased {
+                lane: LaneId(lane),
+                workunits: ids.into_iter().map(WorkunitId).collect(),
+                short,
+                read_on,
+                needs_refill,
+            })
+        };
+        reply.map(lane).collect::<Result<_, Error>>().map(Some)
+    }
+}
+
+fn key(name: &str) -> String {
+    format!("{PREFIX}{name}")
+}

@@ -1,0 +1,138 @@
+//! Object storage, for files too large to keep in Postgres. A write is durable when it returns.
+//!
+//! | Key | Holds |
+//! |---|---|
+//! | `inputs/XX/SHA256` | a program or an input |
+//! | `outputs/XX/NAME.RANDOM` | an output. Each upload has its own key, so none can change what another wrote |
+//! | `partial/NAME/OFFSET` | a piece of an unfinished upload. It may be deleted at any time |
+
+mod partial;
+
+use std::{ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use muster_model::{Digest, Hasher, SMALL_FILE_BYTES, Sha256};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
+pub use partial::Partial;
+use tokio::io::AsyncWriteExt;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no such file is stored")]
+    NotFound,
+    #[error("file storage failed")]
+    Storage(#[source] std::io::Error),
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { .. } => Self::NotFound,
+            other => Self::Storage(other.into()),
+        }
+    }
+}
+
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::NotFound => Self::data_loss(error.to_string()),
+            Error::Storage(cause) => {
+                tracing::error!("{error}: {cause}");
+                Self::unavailable(error.to_string())
+            }
+        }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub fn input_key(sha256: &Sha256) -> String {
+    let name = hex::encode(sha256);
+    format!("inputs/{}/{name}", &name[..2])
+}
+
+/// A key that no other upload of the output `name` has.
+pub fn new_output_key(name: &str) -> String {
+    format!("outputs/{:02x}/{name}.{:016x}", rand::random::<u8>(), rand::random::<u64>())
+}
+
+#[derive(Clone)]
+pub struct Files {
+    store: Arc<dyn ObjectStore>,
+}
+
+impl Files {
+    pub fn in_directory(directory: &std::path::Path) -> Result<Self> {
+        std::fs::create_dir_all(directory).map_err(Error::Storage)?;
+        Ok(Self {
+            store: Arc::new(LocalFileSystem::new_with_prefix(directory)?.with_fsync(true).with_automatic_cleanup(true)),
+        })
+    }
+
+    pub async fn size(&self, key: &str) -> Result<u64> {
+        Ok(self.store.head(&key.into()).await?.size)
+    }
+
+    /// `range` must be inside the file, and not empty.
+    pub async fn read(&self, key: &str, range: Range<u64>) -> Result<BoxStream<'static, Result<Bytes>>> {
+        self.read_path(&key.into(), range).await
+    }
+
+    async fn read_path(&self, path: &Path, range: Range<u64>) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let found = self.store.get_opts(path, GetOptions::new().with_range(Some(range))).await?;
+        Ok(found.into_stream().err_into().boxed())
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        Ok(self.store.delete(&key.into()).await?)
+    }
+
+    /// Begins a file that goes to `key` if it turns out to be large.
+    pub fn receive(&self, key: &str) -> Incoming {
+        let writer = BufWriter::new(self.store.clone(), key.into()).with_max_concurrency(2);
+        Incoming { hasher: Hasher::default(), small: Vec::new(), writer }
+    }
+}
+
+/// A file that is arriving. Nothing is stored unless it is finished and kept.
+pub struct Incoming {
+    hasher: Hasher,
+    /// All of the file, for as long as it is small.
+    small: Vec<u8>,
+    writer: BufWriter,
+}
+
+impl Incoming {
+    pub fn size(&self) -> u64 {
+        self.hasher.size()
+    }
+
+    pub async fn write(&mut self, data: Bytes) -> Result<()> {
+        self.hasher.update(&data);
+        if self.size() <= SMALL_FILE_BYTES {
+            self.small.extend_from_slice(&data);
+            return Ok(());
+        }
+        if !self.small.is_empty() {
+            self.writer.put(std::mem::take(&mut self.small).into()).await?;
+        }
+        Ok(self.writer.put(data).await?)
+    }
+
+    /// Keeps the file if `accept` agrees with its digest. Gives the digest and, for a small file, the content, which
+    /// is the caller's to store.
+    pub async fn finish(mut self, accept: impl FnOnce(&Digest) -> bool) -> Result<Option<(Digest, Option<Vec<u8>>)>> {
+        let digest = self.hasher.finish();
+        if !accept(&digest) {
+            self.writer.abort().await?;
+            Ok(None)
+        } else if digest.is_small() {
+            Ok(Some((digest, Some(self.small))))
+        } else {
+            self.writer.shutdown().await.map_err(Error::Storage)?;
+            Ok(Some((digest, None)))
+        }
+    }
+}

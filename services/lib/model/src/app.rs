@@ -1,0 +1,97 @@
+//! Apps, their versions, and the snapshot of both that services work from.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppId, Digest, Holder, HostId, Needs, VersionId, VolunteerId};
+
+/// An app's settings. A batch keeps a copy, so that changing the app leaves its jobs alone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AppSettings {
+    pub inputs: Vec<String>,
+    pub outputs: Vec<OutputSpec>,
+    pub replication: Replication,
+    pub needs: Needs,
+    pub deadline_seconds: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputSpec {
+    pub name: String,
+    pub max_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replication {
+    pub quorum: u32,
+    /// Sent at first; at least the quorum.
+    pub copies: u32,
+    pub max_errors: u32,
+    pub max_successes: u32,
+    pub max_copies: u32,
+    pub distinct: Distinct,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Distinct {
+    Volunteer,
+    Host,
+}
+
+impl Distinct {
+    pub fn holder(self, volunteer: VolunteerId, host: HostId) -> Holder {
+        match self {
+            Self::Volunteer => Holder(volunteer.0),
+            Self::Host => Holder(host.0),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct App {
+    pub id: AppId,
+    pub name: String,
+    pub settings: AppSettings,
+    /// Oldest first.
+    pub versions: Vec<Version>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub id: VersionId,
+    pub number: u32,
+    pub platform: String,
+    /// The first is the program that the client starts.
+    pub files: Vec<VersionFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VersionFile {
+    pub name: String,
+    pub digest: Digest,
+    #[serde(with = "hex")]
+    pub signature: Vec<u8>,
+    pub executable: bool,
+}
+
+/// All that operators configure, as of one generation.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalogue {
+    pub generation: i64,
+    pub project_name: String,
+    pub master_url: String,
+    /// Unset until the first version is published.
+    pub code_sign_key: Option<String>,
+    /// Sorted by id.
+    pub apps: Vec<App>,
+}
+
+impl Catalogue {
+    pub fn app(&self, id: AppId) -> Option<&App> {
+        self.apps.binary_search_by_key(&id, |app| app.id).ok().map(|index| &self.apps[index])
+    }
+
+    pub fn app_named(&self, name: &str) -> Option<&App> {
+        self.apps.iter().find(|app| app.name == name)
+    }
+}

@@ -1,0 +1,28 @@
+//! What a host says about itself.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HostDescription {
+    pub cpid: String,
+    pub name: String,
+    /// Best first.
+    pub platforms: Vec<String>,
+    pub os: String,
+    pub cpu_model: String,
+    pub cpus: u32,
+    /// Of one processor.
+    pub flops: u64,
+    pub memory_bytes: u64,
+    pub client_version: String,
+}
+
+impl HostDescription {
+    /// Tells whether the stored description is out of date. If another build hashes differently, the only cost is
+    /// that each description is written once more.
+    pub fn fingerprint(&self) -> i64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self).cast_signed()
+    }
+}

@@ -1,0 +1,48 @@
+//! The states of workunits and results.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "workunit_state", rename_all = "snake_case")]
+pub enum WorkunitState {
+    Open,
+    /// Has a canonical result.
+    Done,
+    TooManyErrors,
+    /// Too many copies succeeded without agreeing.
+    NoAgreement,
+    TooManyCopies,
+    Cancelled,
+}
+
+/// A result is created when it is sent, so it is never unsent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "result_state", rename_all = "snake_case")]
+pub enum ResultState {
+    InProgress,
+    /// Past its deadline, or lost by its host. A late report is still taken.
+    TimedOut,
+    Success,
+    Error,
+    /// Stopped by the volunteer or the server, which says nothing against the job.
+    Aborted,
+}
+
+/// The judgement of a successful result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "verdict", rename_all = "snake_case")]
+pub enum Verdict {
+    Pending,
+    /// Compared, but no quorum agrees yet.
+    Inconclusive,
+    Valid,
+    Invalid,
+    /// An output is missing.
+    Unusable,
+    /// The workunit ended without an answer.
+    Unchecked,
+}
+
+impl Verdict {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Inconclusive)
+    }
+}

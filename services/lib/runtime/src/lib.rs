@@ -1,0 +1,20 @@
+//! What every service needs to run: calls and their authentication, grouping, background loops, telemetry.
+
+mod group;
+mod outbox;
+mod peer;
+mod secret;
+pub mod server;
+mod sweep;
+pub mod telemetry;
+
+pub use group::Grouper;
+pub use outbox::Outbox;
+pub use peer::{Address, Peer};
+pub use secret::Secret;
+pub use sweep::{Pass, sweep};
+
+/// An error with all its causes, for a log.
+pub fn chain(error: impl Into<anyhow::Error>) -> String {
+    format!("{:#}", error.into())
+}

@@ -1,0 +1,41 @@
+//! The slow loop that catches whatever a lost call left behind.
+
+use std::time::Duration;
+
+/// What one pass of a sweep left.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Pass {
+    Finished,
+    /// The pass stopped at its limit, so the next one starts at once.
+    More,
+}
+
+impl Pass {
+    pub fn after(handled: usize, limit: usize) -> Self {
+        if handled < limit { Self::Finished } else { Self::More }
+    }
+}
+
+/// Runs `pass` every `interval` for as long as the process lives. Failure is logged when it begins and ends.
+pub fn sweep<F, Fut, E>(job: &'static str, interval: Duration, pass: F)
+where
+    F: Fn() -> Fut + Send + 'static,
+    Fut: Future<Output = Result<Pass, E>> + Send,
+    E: Into<anyhow::Error>,
+{
+    tokio::spawn(async move {
+        let mut failing = false;
+        loop {
+            let outcome = pass().await.map_err(crate::chain);
+            match &outcome {
+                Err(error) if !failing => tracing::warn!("cannot {job}: {error}"),
+                Ok(_) if failing => tracing::info!("can {job} again"),
+                _ => {}
+            }
+            failing = outcome.is_err();
+            if outcome != Ok(Pass::More) {
+                tokio::time::sleep(interval).await;
+            }
+        }
+    });
+}

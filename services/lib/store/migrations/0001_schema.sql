@@ -1,0 +1,228 @@
+-- docs/architecture.md says who writes each table and in what order rows are locked.
+-- Tables that every job writes have no foreign keys, which would lock their parents' rows: the audit checks them.
+
+-- Catalogue
+
+CREATE TABLE project (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    name text NOT NULL,
+    master_url text NOT NULL,
+    code_sign_key text,
+    -- Rises with every change to the catalogue.
+    generation bigint NOT NULL DEFAULT 1
+);
+
+CREATE TABLE app (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    settings jsonb NOT NULL
+);
+
+CREATE TABLE app_version (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    app_id bigint NOT NULL REFERENCES app,
+    number integer NOT NULL,
+    platform text NOT NULL,
+    files jsonb NOT NULL,
+    UNIQUE (app_id, number)
+);
+
+CREATE TABLE queue (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    parent_id bigint REFERENCES queue,
+    path text NOT NULL UNIQUE,
+    CONSTRAINT only_root_has_no_parent CHECK ((parent_id IS NULL) = (path = 'root'))
+);
+INSERT INTO queue (path) VALUES ('root');
+INSERT INTO queue (parent_id, path) SELECT id, 'root.default' FROM queue;
+
+-- Programs and inputs. A large one is in object storage, under its SHA-256.
+CREATE TABLE file (
+    sha256 bytea PRIMARY KEY,
+    digest bytea NOT NULL,
+    content bytea
+) WITH (toast_tuple_target = 8160);
+
+-- A digest is 56 bytes: SHA-256, MD5 and size. A list of them is stored end to end.
+CREATE FUNCTION sha256s_of(digests bytea) RETURNS SETOF bytea LANGUAGE sql IMMUTABLE AS
+    'SELECT substring(digests FROM start FOR 32) FROM generate_series(1, length(digests), 56) AS start';
+
+-- Fleet
+
+CREATE TABLE volunteer (
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    email text NOT NULL UNIQUE,
+    name text NOT NULL,
+    -- Argon2 over the hash that clients send.
+    password text NOT NULL,
+    -- In clear, because lookup_account.php must give it back. It can only fetch and return work.
+    account_key text NOT NULL UNIQUE,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE host (
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    volunteer_id integer NOT NULL REFERENCES volunteer,
+    sequence integer NOT NULL DEFAULT 0,
+    -- A hash of the description, so that a contact can tell a change without reading it.
+    fingerprint bigint NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    contacted_at timestamptz NOT NULL DEFAULT now(),
+    cpid text NOT NULL,
+    description jsonb NOT NULL
+) WITH (fillfactor = 80);
+CREATE INDEX host_by_cpid ON host (cpid);
+
+-- Work
+
+CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished');
+
+CREATE TABLE batch (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    app_id bigint NOT NULL REFERENCES app,
+    queue_id bigint NOT NULL REFERENCES queue,
+    -- A batch that is loading is visible to nobody.
+    state batch_state NOT NULL DEFAULT 'loading',
+    name text NOT NULL,
+    idempotency_key text,
+    salt bigint NOT NULL,
+    settings jsonb NOT NULL,
+    total bigint NOT NULL DEFAULT 0,
+    -- These three lag: add the rows of batch_progress.
+    done bigint NOT NULL DEFAULT 0,
+    failed bigint NOT NULL DEFAULT 0,
+    credit bigint NOT NULL DEFAULT 0,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    loaded_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE UNIQUE INDEX batch_by_idempotency_key ON batch (idempotency_key) WHERE state <> 'loading';
+CREATE INDEX batch_unfinished ON batch (state) WHERE state <> 'finished';
+
+CREATE TABLE batch_progress (
+    batch_id bigint NOT NULL,
+    done bigint NOT NULL DEFAULT 0,
+    failed bigint NOT NULL DEFAULT 0,
+    credit bigint NOT NULL DEFAULT 0
+);
+
+-- Summed, the slots that each batch holds in its queue.
+CREATE TABLE queue_usage (
+    queue_id bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    slots bigint NOT NULL
+);
+
+CREATE TABLE lane (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    batch_id bigint NOT NULL REFERENCES batch ON DELETE CASCADE,
+    needs jsonb NOT NULL
+);
+CREATE INDEX lane_by_batch ON lane (batch_id);
+
+CREATE TYPE workunit_state AS ENUM ('open', 'done', 'too_many_errors', 'no_agreement', 'too_many_copies', 'cancelled');
+
+CREATE TABLE workunit (
+    id bigint GENERATED ALWAYS AS IDENTITY (CACHE 100) PRIMARY KEY,
+    batch_id bigint NOT NULL,
+    -- Its position in the batch, from 0.
+    number bigint NOT NULL,
+    lane_id bigint NOT NULL,
+    -- The queue that its copies are charged to.
+    queue_id bigint NOT NULL,
+    fpops bigint NOT NULL,
+    -- Rises with every send and transition.
+    generation integer NOT NULL DEFAULT 0,
+    state workunit_state NOT NULL DEFAULT 'open',
+    -- Copies still to send.
+    wanted smallint NOT NULL,
+    canonical_result_id bigint,
+    -- Who was sent each copy.
+    holders integer[] NOT NULL DEFAULT '{}',
+    -- Unset if the job goes by its number.
+    name text,
+    command_line text NOT NULL,
+    inputs bytea NOT NULL
+);
+CREATE UNIQUE INDEX workunit_by_batch ON workunit (batch_id, number);
+CREATE INDEX workunit_wanting ON workunit (lane_id, number) WHERE wanted > 0;
+
+-- Keeps job names unique. Apart from workunit, whose every send would otherwise write one more index.
+CREATE TABLE job_name (
+    batch_id bigint NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    PRIMARY KEY (batch_id, name)
+);
+
+CREATE TYPE result_state AS ENUM ('in_progress', 'timed_out', 'success', 'error', 'aborted');
+CREATE TYPE verdict AS ENUM ('pending', 'inconclusive', 'valid', 'invalid', 'unusable', 'unchecked');
+
+CREATE TABLE result (
+    -- The workunit's id times 1000, plus the copy's position.
+    id bigint PRIMARY KEY,
+    nonce bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    queue_id bigint NOT NULL,
+    version_id bigint NOT NULL,
+    sent_at timestamptz NOT NULL DEFAULT now(),
+    deadline timestamptz NOT NULL,
+    volunteer_id integer NOT NULL,
+    host_id integer NOT NULL,
+    state result_state NOT NULL DEFAULT 'in_progress',
+    -- Means something only for a success.
+    verdict verdict NOT NULL DEFAULT 'pending',
+    reported_at timestamptz,
+    cpu_seconds real,
+    elapsed_seconds real,
+    exit_status integer,
+    -- Whether it had timed out when it was reported.
+    late boolean,
+    stderr text
+);
+CREATE INDEX result_held ON result (host_id) WHERE state = 'in_progress';
+-- The second condition is always true. It keeps the planner from answering a search by host from this index.
+CREATE INDEX result_by_deadline ON result (deadline) WHERE state = 'in_progress' AND deadline IS NOT NULL;
+
+-- A row is written once, and that freezes the file.
+CREATE TABLE output (
+    result_id bigint NOT NULL,
+    position smallint NOT NULL,
+    digest bytea NOT NULL,
+    -- A small file itself, or else the key of a large one.
+    content bytea,
+    object text,
+    PRIMARY KEY (result_id, position)
+) WITH (toast_tuple_target = 8160);
+
+-- Appended by whatever ends a result, and removed by the transition that has seen it.
+CREATE TABLE transition_due (
+    workunit_id bigint NOT NULL,
+    mark bigint GENERATED ALWAYS AS IDENTITY (CACHE 100),
+    -- Until then it is left to the call that names it, or to the sweep that has leased it.
+    sweep_at timestamptz NOT NULL DEFAULT now() + interval '2 seconds',
+    attempts integer NOT NULL DEFAULT 0,
+    last_error text
+);
+CREATE INDEX transition_due_by_workunit ON transition_due (workunit_id);
+
+-- Credit, in millionths
+
+-- Appended with a valid verdict, and removed as it enters the ledger.
+CREATE TABLE grant_due (
+    result_id bigint PRIMARY KEY,
+    batch_id bigint NOT NULL,
+    volunteer_id integer NOT NULL,
+    host_id integer NOT NULL,
+    sweep_at timestamptz NOT NULL DEFAULT now() + interval '2 seconds'
+);
+
+CREATE TABLE ledger (
+    result_id bigint PRIMARY KEY,
+    batch_id bigint NOT NULL,
+    volunteer_id integer NOT NULL,
+    host_id integer NOT NULL,
+    amount bigint NOT NULL,
+    granted_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE volunteer_credit (volunteer_id integer PRIMARY KEY, total bigint NOT NULL) WITH (fillfactor = 80);
+CREATE TABLE host_credit (host_id integer PRIMARY KEY, total bigint NOT NULL) WITH (fillfactor = 80);

@@ -1,0 +1,62 @@
+//! Checks Muster's promises against the rows.
+//!
+//! `sql/audit.sql` holds the checks. Each begins with its promise and rule, and selects one line for each violation.
+
+use muster_model::Digest;
+use sqlx::{AssertSqlSafe, Executor, query_as};
+
+use crate::{Result, Store, digest};
+
+pub const MAX_EXAMPLES: usize = 5;
+
+#[derive(Debug)]
+pub struct Check {
+    pub promise: u32,
+    pub rule: &'static str,
+    pub violations: u64,
+    pub examples: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Audit {
+    pub checks: Vec<Check>,
+    /// What object storage must hold: each file, with its key if it is an output.
+    pub large_files: Vec<(Digest, Option<String>)>,
+}
+
+impl Store {
+    /// Reads one snapshot, so a busy server shows no false violations.
+    pub async fn audit(&self) -> Result<Audit> {
+        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        // Unlike all else, these statements read whole tables.
+        let planner = "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on;
+            SET LOCAL enable_hashagg = on; SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'";
+        snapshot.execute(planner).await?;
+        let mut checks = Vec::new();
+        for check in include_str!("sql/audit.sql").split("-- promise ").skip(1) {
+            let (promise, rule, select) = parse(check).expect("each check begins `-- promise N: rule`");
+            let sql = format!("SELECT line, count(*) OVER () FROM ({select}) AS found (line) LIMIT {MAX_EXAMPLES}");
+            let rows: Vec<(String, i64)> = query_as(AssertSqlSafe(sql)).fetch_all(&mut *snapshot).await?;
+            let violations = rows.first().map_or(0, |(_, count)| *count as u64);
+            checks.push(Check {
+                promise,
+                rule,
+                violations,
+                examples: rows.into_iter().map(|(line, _)| line).collect(),
+            });
+        }
+        let sql = "SELECT digest, NULL FROM file WHERE content IS NULL
+            UNION ALL SELECT digest, object FROM output WHERE object IS NOT NULL";
+        let rows: Vec<(Vec<u8>, Option<String>)> = query_as(sql).fetch_all(&mut *snapshot).await?;
+        let large_files =
+            rows.into_iter().map(|(packed, object)| Ok((digest(&packed)?, object))).collect::<Result<_>>()?;
+        snapshot.commit().await?;
+        Ok(Audit { checks, large_files })
+    }
+}
+
+fn parse(check: &str) -> Option<(u32, &str, &str)> {
+    let (title, select) = check.split_once('\n')?;
+    let (promise, rule) = title.split_once(": ")?;
+    Some((promise.parse().ok()?, rule, select.trim().strip_suffix(';')?))
+}

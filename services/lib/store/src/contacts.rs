@@ -1,0 +1,146 @@
+//! What a contact writes: reports taken and copies sent.
+
+use muster_model::{Holder, HostId, LaneId, ResultId, ResultState, TaskName, VersionId, VolunteerId, WorkunitId};
+use sqlx::query_as;
+
+use crate::{Error, Result, Store, each};
+
+#[derive(Debug, Clone)]
+pub struct ContactWrite {
+    pub volunteer: VolunteerId,
+    pub host: HostId,
+    pub sequence: i32,
+    /// At most one for a result.
+    pub reports: Vec<Report>,
+    pub claims: Vec<SendClaim>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    pub task: TaskName,
+    pub state: ResultState,
+    pub exit_status: i32,
+    pub cpu_seconds: f32,
+    pub elapsed_seconds: f32,
+    pub stderr: String,
+}
+
+/// A bid for a copy of a workunit.
+#[derive(Debug, Clone)]
+pub struct SendClaim {
+    pub workunit: WorkunitId,
+    pub holder: Holder,
+    pub version: VersionId,
+    pub nonce: i64,
+    pub seconds_allowed: u32,
+}
+
+/// A copy that a host now holds.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Sent {
+    #[sqlx(flatten)]
+    pub task: TaskName,
+    pub fpops: i64,
+    pub command_line: String,
+    /// Packed digests.
+    pub inputs: Vec<u8>,
+    /// Unix time.
+    pub deadline: i64,
+}
+
+#[derive(sqlx::FromRow)]
+struct SentRow {
+    /// Its place among the sorted claims, from 1.
+    claim: i32,
+    #[sqlx(flatten)]
+    sent: Sent,
+}
+
+/// A copy that its host no longer has.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Lost {
+    #[sqlx(flatten)]
+    pub sent: Sent,
+    pub lane_id: LaneId,
+    pub version_id: VersionId,
+    pub still_needed: bool,
+    pub seconds_left: f64,
+}
+
+impl Store {
+    /// Commits a group of contacts. Gives, for each, the claims that it won, by their place in its list.
+    ///
+    /// A claim is lost if the workunit wants no more copies or the holder has had one. A report is ignored unless its
+    /// result is the volunteer's and is still unreported.
+    pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Vec<(usize, Sent)>>> {
+        let mut hosts = each(contacts, |contact| (contact.host, contact.sequence));
+        hosts.sort_unstable();
+
+        let mut claims = Vec::new();
+        let mut reports = Vec::new();
+        for (owner, contact) in contacts.iter().enumerate() {
+            claims.extend(contact.claims.iter().enumerate().map(|(place, claim)| (claim, contact, (owner, place))));
+            reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
+        }
+        claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+        claims.dedup_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+        reports.sort_by_key(|(report, _)| report.task.id);
+        // One of the two could be a forgery that hides the other.
+        if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id) {
+            return Err(Error::Overlap);
+        }
+
+        let statement = query_as(include_str!("sql/commit_contacts.sql"))
+            .bind(each(&hosts, |(host, _)| *host))
+            .bind(each(&hosts, |(_, sequence)| *sequence))
+            .bind(each(&claims, |(claim, ..)| claim.workunit))
+            .bind(each(&claims, |(claim, ..)| claim.holder))
+            .bind(each(&claims, |(_, contact, _)| contact.volunteer))
+            .bind(each(&claims, |(_, contact, _)| contact.host))
+            .bind(each(&claims, |(claim, ..)| claim.version))
+            .bind(each(&claims, |(claim, ..)| claim.nonce))
+            .bind(each(&claims, |(claim, ..)| claim.seconds_allowed as i32))
+            .bind(each(&reports, |(report, _)| report.task.id))
+            .bind(each(&reports, |(report, _)| report.task.nonce))
+            .bind(each(&reports, |(_, volunteer)| *volunteer))
+            .bind(each(&reports, |(report, _)| report.state))
+            .bind(each(&reports, |(report, _)| report.exit_status))
+            .bind(each(&reports, |(report, _)| report.cpu_seconds))
+            .bind(each(&reports, |(report, _)| report.elapsed_seconds))
+            .bind(each(&reports, |(report, _)| report.stderr.as_str()));
+        let mut won: Vec<Vec<_>> = each(contacts, |_| Vec::new());
+        for row in self.all::<SentRow>(statement).await? {
+            let (.., (owner, place)) = claims[row.claim as usize - 1];
+            won[owner].push((place, row.sent));
+        }
+        Ok(won)
+    }
+
+    pub async fn lost_results(&self, ids: &[ResultId]) -> Result<Vec<Lost>> {
+        let sql = "SELECT id, nonce, version_id, date_part('epoch', deadline)::bigint AS deadline,
+                date_part('epoch', deadline - now()) AS seconds_left, workunit.*
+            FROM result, LATERAL (
+                SELECT lane_id, fpops, command_line, inputs, state = 'open' AS still_needed
+                FROM workunit WHERE id = result.id / 1000 OFFSET 0
+            ) AS workunit
+            WHERE id = ANY($1) AND reported_at IS NULL";
+        self.all(query_as(sql).bind(ids)).await
+    }
+
+    /// Has results time out now, so that other hosts get the work.
+    pub async fn write_off(&self, ids: &[ResultId]) -> Result<()> {
+        let sql = "UPDATE result SET deadline = now() WHERE id = ANY($1) AND reported_at IS NULL AND deadline > now()";
+        self.execute(query_as(sql).bind(ids)).await
+    }
+
+    /// The state of each of these results that is the volunteer's.
+    pub async fn result_states(
+        &self,
+        volunteer: VolunteerId,
+        ids: &[ResultId],
+    ) -> Result<Vec<(TaskName, ResultState)>> {
+        let sql = "SELECT id, nonce, state FROM result WHERE id = ANY($1) AND volunteer_id = $2";
+        let rows = self.all(query_as(sql).bind(ids).bind(volunteer)).await?;
+        Ok(rows.into_iter().map(|(id, nonce, state)| (TaskName { id, nonce }, state)).collect())
+    }
+}

@@ -1,0 +1,35 @@
+//! Programs and inputs, by their SHA-256.
+
+use muster_model::{Digest, Sha256};
+use sqlx::query_as;
+
+use crate::{Result, Store, digest, each};
+
+pub struct NewFile {
+    pub digest: Digest,
+    /// A small file itself. A large one must be in object storage already.
+    pub content: Option<Vec<u8>>,
+}
+
+impl Store {
+    pub async fn add_files(&self, files: &[NewFile]) -> Result<()> {
+        let sql = "INSERT INTO file (sha256, digest, content)
+            SELECT substring(digest FOR 32), digest, content FROM unnest($1::bytea[], $2::bytea[]) AS new (digest, content)
+            ORDER BY 1 ON CONFLICT DO NOTHING";
+        let statement = query_as(sql).bind(each(files, |file| Digest::pack([&file.digest])));
+        self.execute(statement.bind(each(files, |file| file.content.as_deref()))).await
+    }
+
+    /// For each SHA-256, the whole digest if the file is stored.
+    pub async fn find_files(&self, sha256s: &[Sha256]) -> Result<Vec<Option<Digest>>> {
+        let sql = "SELECT (SELECT digest FROM file WHERE sha256 = wanted) FROM unnest($1::bytea[]) AS wanted";
+        let found = self.column::<Option<Vec<u8>>>(query_as(sql).bind(sha256s)).await?;
+        found.iter().map(|packed| packed.as_deref().map(digest).transpose()).collect()
+    }
+
+    /// For each SHA-256, the content if it is a small file.
+    pub async fn read_small_files(&self, sha256s: &[Sha256]) -> Result<Vec<Option<Vec<u8>>>> {
+        let sql = "SELECT (SELECT content FROM file WHERE sha256 = wanted) FROM unnest($1::bytea[]) AS wanted";
+        self.column(query_as(sql).bind(sha256s)).await
+    }
+}

@@ -1,0 +1,88 @@
+//! The files that tasks upload.
+
+use muster_model::{BatchId, Digest, OutputName, ResultId};
+use sqlx::query_as;
+
+use crate::{Result, Store, digest, each};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredOutput {
+    pub digest: Digest,
+    /// A small file itself.
+    pub content: Option<Vec<u8>>,
+    /// A large file's key.
+    pub object: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct OutputState {
+    /// Whether its task exists and is unreported.
+    pub expected: bool,
+    /// Its content and object key, once frozen.
+    pub frozen: Option<(Digest, Option<String>)>,
+}
+
+/// An output of a job's canonical result.
+pub struct Answer {
+    pub number: i64,
+    pub job: String,
+    pub position: i16,
+    pub output: StoredOutput,
+}
+
+impl Store {
+    /// Stores the outputs that are expected and new, and says of each whether it was.
+    pub async fn freeze_outputs(&self, outputs: &[(OutputName, StoredOutput)]) -> Result<Vec<bool>> {
+        let sql = "INSERT INTO output (result_id, position, digest, content, object)
+            SELECT result_id, position, digest, content, object
+            FROM unnest($1::bigint[], $2::bigint[], $3::smallint[], $4::bytea[], $5::bytea[], $6::text[])
+                AS arrived (result_id, nonce, position, digest, content, object)
+            WHERE (SELECT nonce = arrived.nonce AND reported_at IS NULL FROM result WHERE id = result_id)
+            ON CONFLICT DO NOTHING
+            RETURNING result_id, position";
+        let key = |name: &OutputName| (name.task.id, name.position);
+        // In key order, so that two groups cannot wait for each other's rows.
+        let mut sorted: Vec<_> = outputs.iter().collect();
+        sorted.sort_by_key(|(name, _)| key(name));
+        let statement = query_as(sql)
+            .bind(each(&sorted, |(name, _)| name.task.id))
+            .bind(each(&sorted, |(name, _)| name.task.nonce))
+            .bind(each(&sorted, |(name, _)| name.position))
+            .bind(each(&sorted, |(_, output)| Digest::pack([&output.digest])))
+            .bind(each(&sorted, |(_, output)| output.content.as_deref()))
+            .bind(each(&sorted, |(_, output)| output.object.as_deref()));
+        let stored: Vec<(ResultId, i16)> = self.all(statement).await?;
+        // Of two with one name, the rows do not say which was stored.
+        let alone = |name| outputs.iter().filter(|(other, _)| key(other) == key(name)).count() == 1;
+        Ok(each(outputs, |(name, _)| stored.contains(&key(name)) && alone(name)))
+    }
+
+    pub async fn output_state(&self, name: OutputName) -> Result<OutputState> {
+        let sql = "SELECT reported_at IS NULL, digest, object FROM result
+            LEFT JOIN LATERAL (SELECT digest, object FROM output WHERE result_id = $1 AND position = $3 OFFSET 0) AS output ON true
+            WHERE id = $1 AND nonce = $2";
+        let statement = query_as(sql).bind(name.task.id).bind(name.task.nonce).bind(name.position);
+        let Some((expected, packed, object)) = self.optional::<(bool, Option<Vec<u8>>, _)>(statement).await? else {
+            return Ok(OutputState::default());
+        };
+        Ok(OutputState {
+            expected,
+            frozen: packed.map(|packed| digest(&packed)).transpose()?.map(|digest| (digest, object)),
+        })
+    }
+
+    /// The answers of the jobs whose numbers are in `numbers`, in order.
+    pub async fn answers(&self, batch: BatchId, numbers: std::ops::Range<i64>) -> Result<Vec<Answer>> {
+        let sql = "SELECT number, coalesce(name, number::text), output.* FROM workunit, LATERAL (
+                SELECT position, digest, content, object FROM output WHERE result_id = canonical_result_id OFFSET 0
+            ) AS output
+            WHERE batch_id = $1 AND number >= $2 AND number < $3 ORDER BY number, position";
+        let rows: Vec<(_, _, _, Vec<u8>, _, _)> =
+            self.all(query_as(sql).bind(batch).bind(numbers.start).bind(numbers.end)).await?;
+        rows.into_iter()
+            .map(|(number, job, position, packed, content, object)| {
+                Ok(Answer { number, job, position, output: StoredOutput { digest: digest(&packed)?, content, object } })
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,119 @@
+-- promise 1: a batch has every workunit that was acknowledged
+SELECT format('batch %s has %s of %s', id, coalesce(stored, 0), total)
+FROM batch LEFT JOIN (SELECT batch_id, count(*) AS stored FROM workunit GROUP BY 1) AS counted ON batch_id = id
+WHERE coalesce(stored, 0) <> total;
+
+-- promise 1: every copy that was sent has its result, and every result its workunit
+SELECT format('workunit %s was sent %s times and has %s results', coalesce(id, workunit_id), cardinality(holders), coalesce(stored, 0))
+FROM workunit FULL JOIN (SELECT id / 1000 AS workunit_id, count(*) AS stored FROM result GROUP BY 1) AS counted ON workunit_id = id
+WHERE cardinality(holders) IS DISTINCT FROM coalesce(stored, 0);
+
+-- promise 2: a result is on a host of the volunteer that it was sent to
+SELECT format('result %s', result.id)
+FROM result LEFT JOIN host ON host.id = host_id
+WHERE host.volunteer_id IS DISTINCT FROM result.volunteer_id;
+
+-- promise 2: the copies of a workunit go to distinct holders
+SELECT format('workunit %s', result.id / 1000)
+FROM result JOIN batch ON batch.id = batch_id
+GROUP BY result.id / 1000, CASE settings #>> '{replication,distinct}' WHEN 'host' THEN host_id ELSE volunteer_id END
+HAVING count(*) > 1;
+
+-- promise 3: a workunit is done exactly when one of its own valid results is canonical
+SELECT format('workunit %s is %s', workunit.id, workunit.state)
+FROM workunit LEFT JOIN result ON result.id = canonical_result_id
+WHERE CASE WHEN workunit.state = 'done'
+    THEN (result.id / 1000 = workunit.id AND result.state = 'success' AND verdict = 'valid') IS NOT TRUE
+    ELSE canonical_result_id IS NOT NULL END;
+
+-- promise 3: a canonical result has a quorum behind it
+SELECT format('workunit %s has %s valid of %s judged results', workunit.id, coalesce(valid, 0), coalesce(judged, 0))
+FROM workunit
+JOIN (SELECT id, (settings #>> '{replication,quorum}')::integer AS quorum FROM batch) AS batch ON batch.id = batch_id
+LEFT JOIN (
+    SELECT id / 1000 AS workunit_id, count(*) FILTER (WHERE verdict = 'valid') AS valid, count(*) AS judged
+    FROM result WHERE state = 'success' AND verdict IN ('valid', 'invalid') GROUP BY 1
+) AS counted ON workunit_id = workunit.id
+WHERE workunit.state = 'done' AND (valid > quorum / 2 AND judged >= quorum) IS NOT TRUE;
+
+-- promise 3: a valid result has the bytes of the canonical one
+WITH bytes AS (SELECT result_id, string_agg(digest, '' ORDER BY position) AS digests FROM output GROUP BY 1)
+SELECT format('result %s', result.id)
+FROM result JOIN workunit ON workunit.id = result.id / 1000
+LEFT JOIN bytes own ON own.result_id = result.id
+LEFT JOIN bytes canonical ON canonical.result_id = canonical_result_id
+WHERE verdict = 'valid' AND (workunit.state <> 'done' OR own.digests <> canonical.digests);
+
+-- promise 4: a valid result is either paid or due, and no other is
+SELECT format('result %s has %s entries', coalesce(id, result_id), coalesce(entries, 0))
+FROM (SELECT id FROM result WHERE state = 'success' AND verdict = 'valid') AS valid
+FULL JOIN (
+    SELECT result_id, count(*) AS entries
+    FROM (SELECT result_id FROM ledger UNION ALL SELECT result_id FROM grant_due) AS entry GROUP BY 1
+) AS counted ON result_id = id
+WHERE id IS NULL OR entries IS DISTINCT FROM 1;
+
+-- promise 4: totals equal the ledger
+SELECT format('%s %s is off by %s millionths', kind, id, sum(amount))
+FROM (
+    SELECT 'volunteer' AS kind, volunteer_id::bigint AS id, total AS amount FROM volunteer_credit
+    UNION ALL SELECT 'volunteer', volunteer_id, -amount FROM ledger
+    UNION ALL SELECT 'host', host_id, total FROM host_credit
+    UNION ALL SELECT 'host', host_id, -amount FROM ledger
+    UNION ALL SELECT 'batch', id, credit FROM batch
+    UNION ALL SELECT 'batch', batch_id, credit FROM batch_progress
+    UNION ALL SELECT 'batch', batch_id, -amount FROM ledger
+) AS entry
+GROUP BY kind, id HAVING sum(amount) <> 0;
+
+-- promise 5: an open workunit waits for a host, a report or the transitioner
+SELECT format('workunit %s', id)
+FROM workunit
+WHERE state = 'open' AND wanted = 0
+    AND NOT EXISTS (SELECT FROM result WHERE result.id / 1000 = workunit.id AND result.state = 'in_progress')
+    AND NOT EXISTS (SELECT FROM transition_due WHERE workunit_id = workunit.id);
+
+-- promise 5: a workunit that wants copies is open, and in a lane of an unfinished batch
+SELECT format('workunit %s', workunit.id)
+FROM workunit LEFT JOIN lane ON lane.id = lane_id LEFT JOIN batch ON batch.id = lane.batch_id
+WHERE wanted > 0 AND (workunit.state = 'open' AND batch.state <> 'finished') IS NOT TRUE;
+
+-- promise 5: a success of a workunit that has ended is judged, or due to be
+SELECT format('result %s', result.id)
+FROM result JOIN workunit ON workunit.id = result.id / 1000
+WHERE result.state = 'success' AND verdict IN ('pending', 'inconclusive') AND workunit.state <> 'open'
+    AND NOT EXISTS (SELECT FROM transition_due WHERE workunit_id = workunit.id);
+
+-- promise 5: a batch's progress equals its workunits
+SELECT format('batch %s is off by %s done and %s failed', id, sum(done), sum(failed))
+FROM (
+    SELECT id, done, failed FROM batch
+    UNION ALL SELECT batch_id, done, failed FROM batch_progress
+    UNION ALL SELECT batch_id, -(state = 'done')::integer, -(state NOT IN ('open', 'done'))::integer FROM workunit
+) AS entry
+GROUP BY id HAVING sum(done) <> 0 OR sum(failed) <> 0;
+
+-- promise 6: a queue's usage equals its results in progress
+SELECT format('queue %s, batch %s is off by %s slots', queue_id, batch_id, sum(slots))
+FROM (
+    SELECT queue_id, batch_id, slots FROM queue_usage
+    UNION ALL SELECT queue_id, batch_id, -1 FROM result WHERE state = 'in_progress'
+) AS entry
+GROUP BY queue_id, batch_id HAVING sum(slots) <> 0;
+
+-- promise 7: every program, and every input of an open workunit, is stored
+SELECT format('file %s', encode(needed, 'hex'))
+FROM (
+    SELECT sha256s_of(inputs) AS needed FROM workunit WHERE state = 'open'
+    UNION SELECT decode(file #>> '{digest,sha256}', 'hex') FROM app_version, jsonb_array_elements(files) AS file
+) AS files
+WHERE NOT EXISTS (SELECT FROM file WHERE sha256 = needed);
+
+-- promise 7: a valid or inconclusive result has all its outputs
+SELECT format('result %s has %s of %s', result.id, coalesce(stored, 0), outputs)
+FROM result
+JOIN (SELECT id, jsonb_array_length(settings -> 'outputs') AS outputs FROM batch) AS batch ON batch.id = batch_id
+LEFT JOIN (
+    SELECT result_id, count(*) AS stored FROM output WHERE content IS NOT NULL OR object IS NOT NULL GROUP BY 1
+) AS counted ON result_id = result.id
+WHERE verdict IN ('valid', 'inconclusive') AND coalesce(stored, 0) <> outputs;

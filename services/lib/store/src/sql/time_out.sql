@@ -1,0 +1,13 @@
+-- Ends up to $1 results that are past their deadline, and returns their workunits.
+WITH expired AS (
+    UPDATE result SET state = 'timed_out'
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM result WHERE state = 'in_progress' AND deadline < now()
+        ORDER BY deadline LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id, batch_id, queue_id
+), released AS (
+    INSERT INTO queue_usage (queue_id, batch_id, slots)
+    SELECT queue_id, batch_id, -count(*) FROM expired GROUP BY queue_id, batch_id
+)
+INSERT INTO transition_due (workunit_id) SELECT id / 1000 FROM expired RETURNING workunit_id

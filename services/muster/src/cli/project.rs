@@ -1,0 +1,47 @@
+//! `muster status` and `muster audit`.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use muster_proto::{AuditCheck, AuditRequest, GetStatusRequest};
+use serde_json::json;
+
+use super::{
+    Api, Output,
+    batch::{progress_text, workunits_json},
+};
+
+pub async fn status(api: &Api, output: Output) -> anyhow::Result<()> {
+    let status = api.project().get_status(GetStatusRequest {}).await?.into_inner();
+    let progress = status.progress.unwrap_or_default();
+    let json = json!({
+        "master_url": status.master_url, "workunits": workunits_json(&progress), "running_copies": progress.running_copies,
+        "credit": {"total": progress.credit}, "volunteers": status.volunteers, "hosts": status.hosts,
+        "due": {"transitions": status.transitions_due, "grants": status.grants_due},
+    });
+    output.show(json, || {
+        format!(
+            "project  {}\nfleet    {} hosts of {} volunteers\n{}\ndue      {} transitions, {} grants",
+            status.master_url,
+            status.hosts,
+            status.volunteers,
+            progress_text(&progress),
+            status.transitions_due,
+            status.grants_due
+        )
+    })
+}
+
+pub async fn audit(api: &Api, output: Output) -> anyhow::Result<()> {
+    let checks = api.project().audit(AuditRequest {}).await?.into_inner().checks;
+    let broken: BTreeSet<u32> = checks.iter().filter(|check| check.violations > 0).map(|check| check.promise).collect();
+    let check_json = |AuditCheck { promise, rule, violations, examples }: &AuditCheck| json!({"promise": promise, "rule": rule, "violations": violations, "examples": examples});
+    let line = |AuditCheck { promise, rule, violations, examples }: &AuditCheck| match violations {
+        0 => format!("ok      promise {promise}: {rule}"),
+        _ => format!("BROKEN  promise {promise}: {rule}\n        {violations} found, such as: {}", examples.join("; ")),
+    };
+    let json = json!({"clean": broken.is_empty(), "broken_promises": broken, "checks": Vec::from_iter(checks.iter().map(check_json))});
+    output.show(json, || Vec::from_iter(checks.iter().map(line)).join("\n"))?;
+    ensure!(broken.is_empty(), "broken promises: {}", Vec::from_iter(broken.iter().map(u32::to_string)).join(", "));
+    Ok(())
+}

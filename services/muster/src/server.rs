@@ -1,0 +1,166 @@
+//! Runs services: `muster serve`, `muster migrate` and `muster up`.
+
+pub mod backends;
+mod migrate;
+mod settings;
+pub mod up;
+
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+pub use migrate::Migrate;
+use muster_runtime::{
+    server::{Services, stop_on_signal},
+    telemetry,
+};
+pub use settings::{Role, Settings, Tuning};
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+/// How long requests under way get to finish after a stop signal.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The services to run
+    #[arg(required = true)]
+    roles: Vec<Role>,
+    /// Where to answer other services, and health checks
+    #[arg(long, env = "MUSTER_GRPC_LISTEN", default_value = "127.0.0.1:8402")]
+    grpc_listen: SocketAddr,
+    /// Where the gateway answers BOINC clients
+    #[arg(long, env = "MUSTER_HTTP_LISTEN", default_value = "127.0.0.1:8400")]
+    http_listen: SocketAddr,
+    /// Where the api answers submitters and operators
+    #[arg(long, env = "MUSTER_API_LISTEN", default_value = "127.0.0.1:8401")]
+    api_listen: SocketAddr,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+struct Listeners {
+    grpc: TcpListener,
+    http: Option<TcpListener>,
+    api: Option<TcpListener>,
+}
+
+async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let roles = BTreeSet::from_iter(self.roles);
+        let names: Vec<&str> = roles.iter().map(|role| role.name()).collect();
+        let telemetry = telemetry::init(&format!("muster-{}", names.join("-")), self.tuning.log.clone())?;
+        let listen_for =
+            async |role, address| if roles.contains(&role) { listen(address).await.map(Some) } else { Ok(None) };
+        let listeners = Listeners {
+            http: listen_for(Role::Gateway, self.http_listen).await?,
+            api: listen_for(Role::Api, self.api_listen).await?,
+            grpc: listen(self.grpc_listen).await?,
+        };
+        let running = start(&roles, &self.settings, &self.tuning, listeners)?;
+        tracing::info!("serving {}", names.join(", "));
+        let outcome = running.until(stop_on_signal()?).await;
+        telemetry.flush().await;
+        outcome
+    }
+}
+
+struct Running {
+    /// Volunteers' and submitters' servers, which drain first: their requests need the other services.
+    outer: (JoinSet<anyhow::Result<()>>, CancellationToken),
+    inner: (JoinSet<anyhow::Result<()>>, CancellationToken),
+}
+
+fn start(
+    roles: &BTreeSet<Role>,
+    settings: &Settings,
+    tuning: &Tuning,
+    listeners: Listeners,
+) -> anyhow::Result<Running> {
+    let Listeners { grpc, mut http, mut api } = listeners;
+    let mut running = Running { outer: Default::default(), inner: Default::default() };
+    let (outer, stop) = &mut running.outer;
+    let mut parts = settings.parts(tuning)?;
+    let (mut internal, token) = (Services::default(), parts.token.clone());
+    for &role in roles {
+        let mut add = || -> anyhow::Result<()> {
+            match role {
+                Role::Gateway => {
+                    let router = muster_gateway::router(muster_gateway::Settings {
+                        scheduler: parts.peer(Role::Scheduler)?,
+                        api: parts.peer(Role::Api)?,
+                        files: parts.files()?,
+                        upload_keys: parts.upload_keys()?,
+                    });
+                    let listener = http.take().context("no listener")?.tap_io(|socket| drop(socket.set_nodelay(true)));
+                    let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+                    outer.spawn(async { Ok(server.await?) });
+                }
+                Role::Api => {
+                    let (public, portal) = muster_api::start(muster_api::Settings {
+                        store: parts.store()?,
+                        files: parts.files()?,
+                        feeder: parts.peer(Role::Feeder)?,
+                        operator_token: parts.operator_token()?,
+                    });
+                    internal.add_internal(portal, &token);
+                    outer.spawn(public.serve(api.take().context("no listener")?, stop.clone()));
+                }
+                Role::Feeder => internal.add_internal(muster_feeder::start(parts.store()?, parts.cache()?), &token),
+                Role::Scheduler => {
+                    let scheduler = muster_scheduler::start(muster_scheduler::Settings {
+                        store: parts.store()?,
+                        cache: parts.cache()?,
+                        feeder: parts.peer(Role::Feeder)?,
+                        transitioner: parts.peer(Role::Transitioner)?,
+                        idle_poll: tuning.idle_poll,
+                    });
+                    internal.add_internal(scheduler, &token);
+                }
+                Role::Transitioner => {
+                    let transitioner = muster_transitioner::start(muster_transitioner::Settings {
+                        store: parts.store()?,
+                        validator: parts.peer(Role::Validator)?,
+                        credit: parts.peer(Role::Credit)?,
+                        feeder: parts.peer(Role::Feeder)?,
+                    });
+                    internal.add_internal(transitioner, &token);
+                }
+                Role::Validator => internal.add_internal(muster_validator::start(), &token),
+                Role::Credit => internal.add_internal(muster_credit::start(parts.store()?), &token),
+                Role::Janitor => muster_janitor::start(parts.store()?),
+            }
+            Ok(())
+        };
+        add().with_context(|| format!("cannot start the {}", role.name()))?;
+    }
+    running.inner.0.spawn(internal.serve(grpc, running.inner.1.clone()));
+    Ok(running)
+}
+
+impl Running {
+    /// Serves until `stop` or until a server fails.
+    async fn until(mut self, stop: CancellationToken) -> anyhow::Result<()> {
+        tokio::select! {
+            () = stop.cancelled() => {}
+            Some(ended) = self.outer.0.join_next() => ended??,
+            Some(ended) = self.inner.0.join_next() => ended??,
+        }
+        let drain = async {
+            for (servers, stop) in [self.outer, self.inner] {
+                stop.cancel();
+                servers.join_all().await;
+            }
+        };
+        if tokio::time::timeout(DRAIN_TIME, drain).await.is_err() {
+            tracing::warn!("stopping with requests still under way");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! What services are told, by flag or environment. Each role needs only some of it.
+
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use muster_cache::Cache;
+use muster_files::Files;
+use muster_gateway::UploadKeys;
+use muster_runtime::{Address, Peer, Secret, telemetry::Targets};
+use muster_store::Store;
+
+const MIN_SECRET_BYTES: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Role {
+    Gateway,
+    Api,
+    Feeder,
+    Scheduler,
+    Transitioner,
+    Validator,
+    Credit,
+    Janitor,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gateway => "gateway",
+            Self::Api => "api",
+            Self::Feeder => "feeder",
+            Self::Scheduler => "scheduler",
+            Self::Transitioner => "transitioner",
+            Self::Validator => "validator",
+            Self::Credit => "credit",
+            Self::Janitor => "janitor",
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Tuning {
+    /// Log levels, such as "info" or "warn,muster_scheduler=debug"
+    #[arg(long, env = "MUSTER_LOG", default_value = "warn,muster=info")]
+    pub log: Targets,
+    /// Threads that serve requests [default: one for every four cores]
+    #[arg(long, env = "MUSTER_THREADS")]
+    threads: Option<NonZeroUsize>,
+    /// The most connections that this process opens to Postgres
+    #[arg(long, env = "MUSTER_DATABASE_CONNECTIONS", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    database_connections: u32,
+    /// How soon a host that got no work is asked to call again
+    #[arg(long, env = "MUSTER_IDLE_POLL", default_value = "1m", value_parser = humantime::parse_duration)]
+    pub idle_poll: Duration,
+}
+
+impl Tuning {
+    /// Threads that wake each other cost CPU, and one serves thousands of contacts a second.
+    pub fn threads(&self) -> NonZeroUsize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        self.threads.or(NonZeroUsize::new(cores / 4)).unwrap_or(NonZeroUsize::MIN)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Postgres, for every role but gateway and validator
+    #[arg(long, env = "MUSTER_DATABASE_URL", hide_env_values = true)]
+    pub database_url: Option<Secret>,
+    /// Redis, for feeder and scheduler
+    #[arg(long, env = "MUSTER_REDIS_URL", hide_env_values = true)]
+    pub redis_url: Option<Secret>,
+    /// The folder for large files, for gateway and api
+    #[arg(long, env = "MUSTER_FILES")]
+    pub files: Option<PathBuf>,
+    /// What services show one another, for every role
+    #[arg(long, env = "MUSTER_SERVICE_TOKEN", hide_env_values = true)]
+    pub service_token: Option<Secret>,
+    /// The token that may do everything, for the api
+    #[arg(long, env = "MUSTER_OPERATOR_TOKEN", hide_env_values = true)]
+    pub operator_token: Option<Secret>,
+    /// Keys for upload URLs, for the gateway. The first signs, and all verify
+    #[arg(long, env = "MUSTER_UPLOAD_KEYS", hide_env_values = true, value_delimiter = ',')]
+    pub upload_keys: Vec<Secret>,
+    /// Where other services are, as ROLE=HOST:PORT. A role may be given many times, and a host may have many addresses
+    #[arg(long = "peer", env = "MUSTER_PEERS", value_delimiter = ',', value_parser = peer)]
+    pub peers: Vec<(Role, Address)>,
+}
+
+fn peer(text: &str) -> Result<(Role, Address), String> {
+    let (role, address) = text.split_once('=').ok_or("expected ROLE=HOST:PORT")?;
+    Ok((clap::ValueEnum::from_str(role.trim(), true)?, address.parse()?))
+}
+
+fn strong<'a>(secret: Option<&'a Secret>, name: &str) -> anyhow::Result<&'a Secret> {
+    let secret = secret.with_context(|| format!("{name} is not set"))?;
+    ensure!(secret.expose().len() >= MIN_SECRET_BYTES, "{name} must have at least {MIN_SECRET_BYTES} characters");
+    Ok(secret)
+}
+
+/// Makes each client when a role first asks for it, and shares it among the roles of a process.
+pub struct Parts<'a> {
+    settings: &'a Settings,
+    tuning: &'a Tuning,
+    pub token: Secret,
+    store: Option<Store>,
+    peers: BTreeMap<Role, Peer>,
+}
+
+impl Settings {
+    pub fn parts<'a>(&'a self, tuning: &'a Tuning) -> anyhow::Result<Parts<'a>> {
+        let token = strong(self.service_token.as_ref(), "MUSTER_SERVICE_TOKEN")?.clone();
+        Ok(Parts { settings: self, tuning, token, store: None, peers: BTreeMap::new() })
+    }
+}
+
+impl Parts<'_> {
+    pub fn store(&mut self) -> anyhow::Result<Store> {
+        let url = self.settings.database_url.as_ref().context("MUSTER_DATABASE_URL is not set")?;
+        let store = self.store.take().map_or_else(|| Store::new(url.expose(), self.tuning.database_connections), Ok);
+        Ok(self.store.insert(store.context("MUSTER_DATABASE_URL is not valid")?).clone())
+    }
+
+    pub fn cache(&self) -> anyhow::Result<Cache> {
+        let url = self.settings.redis_url.as_ref().context("MUSTER_REDIS_URL is not set")?;
+        Cache::new(url.expose()).context("MUSTER_REDIS_URL is not valid")
+    }
+
+    pub fn files(&self) -> anyhow::Result<Files> {
+        let folder = self.settings.files.as_ref().context("MUSTER_FILES is not set")?;
+        Files::in_directory(folder).with_context(|| format!("cannot use {}", folder.display()))
+    }
+
+    pub fn operator_token(&self) -> anyhow::Result<Secret> {
+        strong(self.settings.operator_token.as_ref(), "MUSTER_OPERATOR_TOKEN").cloned()
+    }
+
+    pub fn upload_keys(&self) -> anyhow::Result<UploadKeys> {
+        let keys = &self.settings.upload_keys;
+        keys.iter().try_for_each(|key| strong(Some(key), "each of MUSTER_UPLOAD_KEYS").map(drop))?;
+        UploadKeys::new(keys).context("MUSTER_UPLOAD_KEYS is not set")
+    }
+
+    pub fn peer(&mut self, role: Role) -> anyhow::Result<Peer> {
+        if let Some(peer) = self.peers.get(&role) {
+            return Ok(peer.clone());
+        }
+        let addresses: Vec<Address> =
+            self.settings.peers.iter().filter(|peer| peer.0 == role).map(|peer| peer.1.clone()).collect();
+        ensure!(!addresses.is_empty(), "MUSTER_PEERS does not say where the {0} is: add {0}=HOST:PORT", role.name());
+        Ok(self.peers.entry(role).or_insert(Peer::new(&addresses, &self.token)?).clone())
+    }
+}

@@ -1,0 +1,167 @@
+//! Workloads in which hosts take jobs.
+
+use std::{
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use muster::server::Role;
+use muster_model::Digest;
+use muster_proto::{GetStatusRequest, Job};
+use muster_tests::{
+    fleet::{Fleet, Shape},
+    host::Host,
+    project::Project,
+};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::{Options, usage::Usage};
+
+const LIFE_CYCLE_JOBS: usize = 10_000;
+const DISPATCH_BACKLOG: usize = 100_000;
+
+/// What the hosts saw.
+struct Run {
+    /// When they had signed up.
+    start: Usage,
+    contacts: usize,
+    tasks: usize,
+    latency: String,
+}
+
+async fn start(options: &Options, without: &[Role]) -> Project {
+    let Some(replicas) = options.replicas else {
+        return Project::up(&without.iter().flat_map(|role| ["--without", role.name()]).collect::<Vec<_>>()).await;
+    };
+    let mut project = Project::cluster(replicas).await;
+    for (&role, replica) in without.iter().flat_map(|role| (0..replicas).map(move |replica| (role, replica))) {
+        project.kill(role, replica).await;
+    }
+    project
+}
+
+/// Has hosts take `tasks` tasks. `begin` is run once they have signed up.
+async fn drive(
+    options: &Options,
+    project: &Project,
+    shape: Shape,
+    tasks: usize,
+    begin: impl Future<Output = ()>,
+) -> Run {
+    let latency = |p50: f64, p99: f64| format!("contact p50 {p50:.2} ms, p99 {p99:.2} ms");
+    let Some(driver) = &options.driver else {
+        let fleet = Fleet::enrol(project.url(), Shape { connections: options.connections, ..shape }).await;
+        let start = Usage::now();
+        begin.await;
+        fleet.run(tasks).await;
+        let mut record = fleet.record.into_inner();
+        assert!(record.errors.is_empty(), "{:?}", record.errors);
+        record.latencies.sort();
+        let contacts = record.latencies.len();
+        let percentile = |p: usize| record.latencies[contacts * p / 100].as_secs_f64() * 1e3;
+        return Run { start, contacts, tasks: record.sent, latency: latency(percentile(50), percentile(99)) };
+    };
+
+    let mut command = tokio::process::Command::new(driver);
+    command.arg(project.url()).args(["--seconds", "600"]).args((!shape.files).then_some("--no-files"));
+    let Shape { volunteers, hosts, tasks_per_contact, .. } = shape;
+    for (flag, value) in [
+        ("--users", volunteers),
+        ("--hosts", hosts),
+        ("--connections", options.connections),
+        ("--per-rpc", tasks_per_contact),
+        ("--jobs", tasks),
+    ] {
+        command.arg(flag).arg(value.to_string());
+    }
+    let mut child =
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().expect("the driver starts");
+    let mut notes = BufReader::new(child.stderr.take().unwrap()).lines();
+    let first = notes.next_line().await.unwrap().unwrap_or_default();
+    assert!(first.contains("measuring"), "{first}");
+    let start = Usage::now();
+    begin.await;
+    let output = child.wait_with_output().await.unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).expect("the driver prints JSON");
+    assert!(
+        output.status.success() && report["errors"] == serde_json::json!({}) && report["unreported"] == 0,
+        "{report:#}"
+    );
+    let (total, ms) = (|name| report["totals"][name].as_u64().unwrap() as usize, |name| report[name].as_f64().unwrap());
+    Run {
+        start,
+        contacts: total("rpcs"),
+        tasks: total("dispatched"),
+        latency: latency(ms("latency_p50_ms"), ms("latency_p99_ms")),
+    }
+}
+
+pub async fn life_cycle(options: &Options) -> String {
+    let project = start(options, &[]).await;
+    project.add_app("app", &["--input", "in"]).await;
+    let inputs = project.write_inputs("inputs", LIFE_CYCLE_JOBS);
+    let jobs = inputs
+        .iter()
+        .map(|input| Job { inputs: vec![Digest::of(input).sha256.to_vec().into()], ..Job::default() })
+        .collect();
+    let staged =
+        (0..LIFE_CYCLE_JOBS).map(|n| muster::cli::LocalFile::measure(project.path(format!("inputs/{n}"))).unwrap());
+    muster::cli::upload_missing(&project.api().await, &staged.collect::<Vec<_>>()).await.unwrap();
+
+    let submit = async { project.submit_jobs("app", jobs).await.map(drop).unwrap() };
+    let run = drive(options, &project, Shape::default(), 2 * LIFE_CYCLE_JOBS, submit).await;
+    let progress = project.settled().await.progress.unwrap();
+    let end = Usage::now();
+    assert_eq!((progress.done, progress.credit.round()), (LIFE_CYCLE_JOBS as u64, 166_667.0));
+    project.finish().await;
+    format!(
+        "{}; {}; Muster's memory {:.0} MB",
+        end.per(&run.start, LIFE_CYCLE_JOBS, "workunit"),
+        run.latency,
+        end.muster_mb
+    )
+}
+
+pub async fn dispatch(options: &Options, tasks_per_contact: usize) -> String {
+    let project = start(options, &[Role::Transitioner, Role::Validator, Role::Credit]).await;
+    project.add_app("app", &[]).await;
+    project.submit(&["app", "--count", &DISPATCH_BACKLOG.to_string()]).await;
+    let shape = Shape { tasks_per_contact, files: false, ..Shape::default() };
+    let run = drive(options, &project, shape, if tasks_per_contact == 1 { 30_000 } else { 100_000 }, async {}).await;
+    let end = Usage::now();
+    project.finish().await;
+    let (count, unit) = if tasks_per_contact == 1 { (run.contacts, "contact") } else { (run.tasks, "result") };
+    format!("{}; {}", end.per(&run.start, count, unit), run.latency)
+}
+
+pub async fn idle() -> String {
+    const JOBS: usize = 11;
+    const REST: Duration = Duration::from_secs(20);
+    let project = Project::up(&[]).await;
+    project.add_app("app", &["--quorum", "1"]).await;
+    let (mut host, api) = (Host::of(project.url(), "volunteer").await, project.api().await);
+    let credit =
+        async || api.project().get_status(GetStatusRequest {}).await.unwrap().into_inner().progress.unwrap().credit;
+    let (mut to_dispatch, mut to_credit) = (Vec::new(), Vec::new());
+    for _ in 0..JOBS {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let started = Instant::now();
+        project.submit_jobs("app", vec![Job::default()]).await.unwrap();
+        let task = host.take_one().await;
+        to_dispatch.push(started.elapsed());
+        host.compute(&task, b"answer").await.unwrap();
+        let (before, started) = (credit().await, Instant::now());
+        host.contact(0).await;
+        muster_tests::until("the report is credited", async || credit().await > before).await;
+        to_credit.push(started.elapsed());
+    }
+    let start = Usage::now();
+    tokio::time::sleep(REST).await;
+    let percent = Usage::now().cpu_ms_since(&start) / REST.as_millis() as f64 * 100.0;
+    project.finish().await;
+    let [to_dispatch, to_credit] = [to_dispatch, to_credit].map(|mut times| *times.select_nth_unstable(JOBS / 2).1);
+    format!(
+        "submission to dispatch {to_dispatch:.1?}; report to credit {to_credit:.1?}; at rest {percent:.2} % of a core"
+    )
+}

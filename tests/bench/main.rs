@@ -1,0 +1,55 @@
+//! Benchmarks. Each starts its own Muster with default settings, and ends with an audit.
+
+mod load;
+mod usage;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Options {
+    /// What to measure [default: all]
+    workloads: Vec<Workload>,
+    /// How often to run each
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Hosts active at once
+    #[arg(long, default_value_t = 8)]
+    connections: usize,
+    /// Run this many processes of each service, in place of `muster up`
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..10))]
+    replicas: Option<u8>,
+    /// Have this program play the hosts, in place of the built-in fleet
+    #[arg(long, value_name = "PROGRAM")]
+    driver: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Workload {
+    /// 10,000 quorum-2 workunits with 1 KiB in and out, from submission to credit
+    LifeCycle,
+    /// Contacts that report one task and take one
+    Contact,
+    /// Contacts that report ten tasks and take ten
+    Dispatch,
+    /// How long a quiet server takes to send a new job and to credit a report, and what it costs at rest
+    Idle,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let options = Options::parse();
+    let chosen = |workload: &&Workload| options.workloads.is_empty() || options.workloads.contains(workload);
+    for workload in Workload::value_variants().iter().filter(chosen) {
+        for _ in 0..options.runs {
+            let figures = match workload {
+                Workload::LifeCycle => load::life_cycle(&options).await,
+                Workload::Contact => load::dispatch(&options, 1).await,
+                Workload::Dispatch => load::dispatch(&options, 10).await,
+                Workload::Idle => load::idle().await,
+            };
+            println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Many simulated hosts, which keep their own record of who was sent what.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+use futures::future::join_all;
+
+use crate::host::{Host, Http};
+
+/// Tasks that a host keeps unfinished while work keeps coming.
+const BUFFERED: usize = 2;
+/// After an error or an empty reply.
+const PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub volunteers: usize,
+    pub hosts: usize,
+    /// Hosts active at once.
+    pub connections: usize,
+    pub tasks_per_contact: usize,
+    /// Without, hosts report success and move no files.
+    pub files: bool,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self { volunteers: 20, hosts: 100, connections: 8, tasks_per_contact: 10, files: true }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Record {
+    pub sent: usize,
+    pub acknowledged: usize,
+    /// Of each contact.
+    pub latencies: Vec<Duration>,
+    /// Exchanges that failed, by cause.
+    pub errors: BTreeMap<String, usize>,
+    tasks: HashSet<String>,
+    copies: HashSet<(String, String)>,
+}
+
+pub struct Fleet {
+    shape: Shape,
+    idle: RefCell<VecDeque<Host>>,
+    pub record: RefCell<Record>,
+}
+
+impl Fleet {
+    /// Signs the volunteers up, and makes each host's first contact.
+    pub async fn enrol(master_url: &str, shape: Shape) -> Self {
+        let (http, mut keys, mut hosts) = (Http::default(), Vec::new(), VecDeque::new());
+        for volunteer in 0..shape.volunteers {
+            keys.push(http.sign_up(master_url, &format!("volunteer-{volunteer}")).await);
+        }
+        for key in keys.iter().cycle().take(shape.hosts) {
+            let mut host = Host::new(&http, master_url, key);
+            host.contact(0).await;
+            hosts.push_back(host);
+        }
+        Self { shape, idle: RefCell::new(hosts), record: RefCell::default() }
+    }
+
+    /// Works until `tasks` have been sent in all, then reports what is held. Panics if a task goes to two hosts, or a
+    /// workunit twice to one volunteer.
+    pub async fn run(&self, tasks: usize) {
+        let connection = async |_| {
+            let mut fed = Instant::now();
+            while let Some(mut host) = { self.idle.borrow_mut().pop_front() } {
+                let want = if self.record.borrow().sent < tasks { self.shape.tasks_per_contact } else { 0 };
+                let turn = self.turn(&mut host, want).await;
+                if let Err(error) = &turn {
+                    *self.record.borrow_mut().errors.entry(error.to_string()).or_default() += 1;
+                }
+                if turn.is_ok_and(|served| served) {
+                    fed = Instant::now();
+                } else {
+                    assert!(
+                        fed.elapsed() < crate::PATIENCE,
+                        "the fleet has stalled: {:?}",
+                        self.record.borrow().errors
+                    );
+                    tokio::time::sleep(PAUSE).await;
+                }
+                if want > 0 || !host.tasks.is_empty() || !host.ended.is_empty() {
+                    self.idle.borrow_mut().push_back(host);
+                }
+            }
+        };
+        join_all((0..self.shape.connections).map(connection)).await;
+    }
+
+    /// Says whether the host got what it asked for.
+    async fn turn(&self, host: &mut Host, want: usize) -> anyhow::Result<bool> {
+        while host.tasks.len() > if want > 0 { BUFFERED } else { 0 } {
+            let task = host.tasks[0].clone();
+            if self.shape.files {
+                host.compute(&task, &task.honest_output()).await?;
+            } else {
+                host.end(&task, 0, "");
+            }
+        }
+        let (reported, started) = (host.ended.len(), Instant::now());
+        let reply = host.try_contact(want).await?;
+        let mut record = self.record.borrow_mut();
+        record.latencies.push(started.elapsed());
+        record.acknowledged += reported - host.ended.len();
+        for task in &reply.tasks {
+            assert!(record.tasks.insert(task.name.clone()), "{} was sent twice", task.name);
+            assert!(
+                record.copies.insert((task.workunit.clone(), host.account_key.clone())),
+                "two copies of {}",
+                task.workunit
+            );
+        }
+        record.sent += reply.tasks.len();
+        Ok(want == 0 || !reply.tasks.is_empty())
+    }
+}

@@ -1,0 +1,40 @@
+//! What the end-to-end tests and the benchmarks share: real servers, and real or simulated clients.
+
+pub mod fleet;
+pub mod host;
+pub mod project;
+mod proxy;
+pub mod stock;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+/// Only a failure takes this long.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+/// Polls until `check` gives a value.
+pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    loop {
+        if let Some(value) = check().await {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+/// Polls until `check` holds.
+pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+    eventually(what, async || check().await.then_some(())).await;
+}
+
+/// A program of this workspace, built in the same profile as the caller.
+pub fn program(name: &str) -> PathBuf {
+    let caller = std::env::current_exe().expect("the running program has a path");
+    let found = caller.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{name} has not been built: use deploy/dev"))
+}
