@@ -46,7 +46,7 @@ async fn each_broken_promise_is_named() {
     }
 
     let mut database = project.database().await;
-    let mut execute = async |sql: String| drop(database.execute(AssertSqlSafe(sql)).await.unwrap());
+    let mut execute = async |sql: String| database.execute(AssertSqlSafe(sql)).await.unwrap();
     execute(TABLES.map(|table| format!("CREATE TEMP TABLE saved_{table} AS TABLE {table};")).concat()).await;
     let restore = TABLES
         .map(|table| format!("DELETE FROM {table}; INSERT INTO {table} OVERRIDING SYSTEM VALUE TABLE saved_{table};"));
