@@ -52,7 +52,7 @@ muster batch fetch 1 --out "$dir/answers" >/dev/null
 
 step "Validated answers"
 for job in $(seq 0 11); do
-    cat "$dir/answers/$job/out"
+    cat "$dir/answers/$job/stdout"
 done
 
 step "Credit earned"

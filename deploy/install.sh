@@ -2,7 +2,7 @@
 # `need TOOL...` makes sure that each tool is there. It says what it installs, and starts no system service.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools
-PATH=$PATH:$HOME/.cargo/bin:$tools/bin
+PATH=$PATH:$HOME/.cargo/bin:$tools/conda/bin
 
 fail() {
     echo "deploy/dev: $*" >&2
@@ -15,6 +15,7 @@ has() {
     redis) command -v redis-server ;;
     boinc) command -v boinc && command -v boinccmd ;;
     rust) command -v cc ;;
+    python) python3 -c 'import venv, ensurepip' 2>/dev/null ;;
     *) command -v "$1" ;;
     esac >/dev/null
 }
@@ -25,6 +26,7 @@ debian_package() {
     redis) echo redis-server ;;
     boinc) echo boinc-client ;;
     rust) echo build-essential ;;
+    python) echo python3-venv ;;
     *) echo "$1" ;;
     esac
 }
@@ -58,8 +60,8 @@ need() {
             continue
         elif [ "$tool" = buf ]; then
             command -v micromamba >/dev/null || fail "buf is needed: install it, or micromamba so that this script can"
-            echo "deploy/dev: installing buf from conda-forge into $tools" >&2
-            micromamba create -y -q -p "$tools" -c conda-forge buf
+            echo "deploy/dev: installing buf from conda-forge into $tools/conda" >&2
+            micromamba create -y -q -p "$tools/conda" -c conda-forge buf
         else
             packages+=("$(debian_package "$tool")")
         fi
@@ -74,4 +76,18 @@ need() {
     fi
     echo "deploy/dev: installing ${packages[*]} with apt-get, and leaving their services off" >&2
     "${as_root[@]}" bash -c "$(declare -f install_debian_packages); install_debian_packages \"\$@\"" install "${packages[@]}"
+}
+
+# Puts a private Python with these packages first on the PATH.
+need_python() {
+    local package missing=()
+    need python
+    [ -x "$tools/python/bin/pip" ] || python3 -m venv "$tools/python"
+    PATH=$tools/python/bin:$PATH
+    for package; do
+        pip show -qq "$package" 2>/dev/null || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "deploy/dev: installing ${missing[*]} with pip into $tools/python" >&2
+    pip install -q --disable-pip-version-check "${missing[@]}"
 }

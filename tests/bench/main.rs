@@ -1,6 +1,7 @@
 //! Benchmarks. Each starts its own Muster with default settings, and ends with an audit.
 
 mod load;
+mod submit;
 mod usage;
 
 use std::path::PathBuf;
@@ -35,6 +36,8 @@ enum Workload {
     Dispatch,
     /// How long a quiet server takes to send a new job and to credit a report, and what it costs at rest
     Idle,
+    /// A batch of a million jobs: submitted beside running work, shown and cancelled
+    Submit,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -48,6 +51,7 @@ async fn main() {
                 Workload::Contact => load::dispatch(&options, 1).await,
                 Workload::Dispatch => load::dispatch(&options, 10).await,
                 Workload::Idle => load::idle().await,
+                Workload::Submit => submit::million().await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());
         }

@@ -10,6 +10,8 @@ pub struct Usage {
     cpu_ms: [f64; 3],
     /// The proportional set size of the `muster` processes.
     pub muster_mb: f64,
+    /// The peak resident size of each of them, by process id.
+    pub peaks_mb: BTreeMap<u32, f64>,
 }
 
 impl Usage {
@@ -31,14 +33,13 @@ impl Usage {
         let is_ours = |pid| {
             std::iter::successors(Some(pid), |pid| Some(processes.get(pid)?.1)).any(|pid| pid == std::process::id())
         };
-        let mut usage = Self { at: Instant::now(), cpu_ms: [0.0; 3], muster_mb: 0.0 };
+        let mut usage = Self { at: Instant::now(), cpu_ms: [0.0; 3], muster_mb: 0.0, peaks_mb: BTreeMap::new() };
         for (&pid, (name, _, ticks)) in processes.iter().filter(|(pid, _)| is_ours(**pid)) {
             let Some(server) = SERVERS.iter().position(|server| server == name) else { continue };
             usage.cpu_ms[server] += f64::from(*ticks) * 1000.0 / rustix::param::clock_ticks_per_second() as f64;
             if server == 0 {
-                let memory = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-                let kib = memory.lines().find_map(|line| line.strip_prefix("Pss:")?.trim().strip_suffix(" kB"));
-                usage.muster_mb += kib.unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6;
+                usage.muster_mb += megabytes(pid, "smaps_rollup", "Pss:");
+                usage.peaks_mb.insert(pid, megabytes(pid, "status", "VmHWM:"));
             }
         }
         usage
@@ -60,4 +61,11 @@ impl Usage {
             part(2)
         )
     }
+}
+
+/// 0 for a process that has ended.
+pub fn megabytes(pid: u32, file: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let kib = text.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    kib.unwrap_or(0.0) * 1024.0 / 1e6
 }

@@ -58,6 +58,7 @@ async fn each_broken_promise_is_named() {
         (3, "UPDATE workunit SET canonical_result_id = id * 1000 WHERE number = 1"),
         (3, "UPDATE batch SET settings = jsonb_set(settings, '{replication,quorum}', '3')"),
         (3, "UPDATE output SET digest = set_byte(digest, 0, get_byte(digest, 0) # 1) WHERE result_id % 1000 = 1"),
+        (3, "UPDATE batch SET cancelled_at = now()"),
         (4, "INSERT INTO grant_due SELECT result_id, batch_id, volunteer_id, host_id FROM ledger"),
         (4, "UPDATE host_credit SET total = total + 1"),
         (4, "DELETE FROM ledger"),

@@ -59,7 +59,7 @@ async fn survive_every_fault(replicas: u8) {
     tokio::join!(fleet.run(2 * jobs), sabotage);
 
     let shown = project.run(&["batch", "wait", &batch]).await;
-    assert_eq!(shown["workunits"], serde_json::json!({"total": jobs, "done": jobs, "failed": 0}));
+    assert_eq!(shown["workunits"], serde_json::json!({"total": jobs, "done": jobs, "failed": 0, "cancelled": 0}));
     assert_eq!(fleet.record.borrow().acknowledged, 2 * jobs);
     let progress = project.settled().await.progress.unwrap();
     assert_close(progress.credit, 2.0 * jobs as f64 * CREDIT);

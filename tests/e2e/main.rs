@@ -1,9 +1,14 @@
 //! End-to-end tests: the `muster` binary on real Postgres and Redis. One test program, because each takes long to link.
 
+mod access;
 mod accounts;
+mod apps;
 mod audit;
+mod batches;
 mod dispatch;
+mod docs;
 mod faults;
+mod launcher;
 mod lifecycle;
 mod services;
 mod stock_client;

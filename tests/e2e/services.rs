@@ -27,7 +27,7 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
 };
 
-async fn channel(project: &Project, role: Role) -> Channel {
+pub async fn channel(project: &Project, role: Role) -> Channel {
     Channel::from_shared(format!("http://{}", project.replica(role, 0, GRPC_PORT))).unwrap().connect().await.unwrap()
 }
 

@@ -7,7 +7,7 @@ use muster_tests::{program, project::Project, stock::StockClient, until};
 
 use crate::{CREDIT, assert_close};
 
-/// Does as its argument says on the client named "unreliable", and behaves on the others.
+/// Runs without the launcher. Does as its argument says on the client named "unreliable", and behaves on the others.
 const MOODY: &str = r#"#!/bin/sh
 tr a-z A-Z < in > out
 if [ "$(cat ../../name)" = unreliable ]; then
@@ -42,8 +42,9 @@ async fn stock_clients_take_batches_to_credit_despite_an_unreliable_one() {
     // Large enough for the size query, object storage and several pieces.
     let input = "the quick brown fox\n".repeat(500_000);
     project.write("staged/in", &input);
-    project.run(&["app", "add", "moody", "moody.sh", "--input", "in"]).await;
-    project.run(&["app", "add", "hasty", "moody.sh", "--input", "in", "--deadline", "40s", "--runtime", "1s"]).await;
+    project.run(&["app", "add", "moody", "moody.sh", "--input", "in", "--output", "out", "--boinc-aware"]).await;
+    let hasty = "app add hasty moody.sh --input in --output out --boinc-aware --deadline 40s --runtime 1s";
+    project.run(&Vec::from_iter(hasty.split(' '))).await;
     project.run(&["app", "add", "primes", program("count-primes").to_str().unwrap()]).await;
     let plain = project.submit(&["moody", "--from", "staged"]).await;
     let sha256 = muster_model::Digest::of(input.as_bytes()).sha256.to_vec();
@@ -81,7 +82,7 @@ async fn stock_clients_take_batches_to_credit_despite_an_unreliable_one() {
     }
     // The counts of primes in the first three millions are well known.
     for (job, count) in [78_498, 70_435, 67_883].iter().enumerate() {
-        assert!(project.read(&format!("answers/{job}/out")).starts_with(&format!("{count} primes")));
+        assert!(project.read(&format!("answers/{job}/stdout")).starts_with(&format!("{count} primes")));
     }
     let credit = project.settled().await.progress.unwrap().credit;
     let row = |job: &str, fate: &str, exit_status, credit| (job.to_owned(), fate.to_owned(), exit_status, credit);

@@ -22,7 +22,7 @@ fn assert_refused(reply: &str, why: &str) {
 #[tokio::test]
 async fn only_a_tasks_own_whole_and_first_output_is_taken() {
     let project = Project::cluster(1).await;
-    project.add_app("app", &["--quorum", "1", "--max-output", "20000"]).await;
+    project.add_app("app", &["--quorum", "1", "--max-output", "20kB"]).await;
     let batch = project.submit(&["app", "--count", "6"]).await.to_string();
     let mut host = Host::of(project.url(), "volunteer").await;
     let http = host.http.clone();
@@ -91,6 +91,10 @@ async fn broken_transfers_resume_even_at_another_gateway() {
         assert_eq!((part.status().as_u16(), part.body().len()), (206, input.len() - 1000));
         assert_eq!(part.headers()["content-range"], format!("bytes 1000-{}/{}", input.len() - 1, input.len()));
         assert!(part.body() == &input[1000..]);
+        assert_eq!(
+            host.http.get(file.url.split('?').next().unwrap()).await.unwrap_err().to_string(),
+            "HTTP 404 Not Found"
+        );
         let past = from(input.len()).await;
         assert_eq!((past.status().as_u16(), past.body().len()), (416, 0));
     }

@@ -1,15 +1,14 @@
-//! The example app: job N counts the primes from N million up to N + 1 million, and writes the count to `out`.
+//! The example app: job N counts the primes from N million up to N + 1 million, and prints the count.
 
-use std::{error::Error, fs};
+use std::error::Error;
 
 const SPAN: u64 = 1_000_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let block: u64 = std::env::args().nth(1).ok_or("usage: count-primes N")?.parse()?;
     let (start, end) = (block * SPAN, (block + 1) * SPAN);
-    fs::write("out", format!("{} primes from {start} to {end}\n", count_primes(start, end)))?;
-    // Tells the BOINC client that the task has ended, rather than been interrupted.
-    Ok(fs::write("boinc_finish_called", "0\n")?)
+    println!("{} primes from {start} to {end}", count_primes(start, end));
+    Ok(())
 }
 
 /// Sieves `start..end`.

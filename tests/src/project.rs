@@ -40,8 +40,9 @@ pub struct Project {
 impl Project {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
+        let path = |name| dir.path().join(name).display().to_string();
         let env =
-            [("MUSTER_LOG", "error".into()), ("MUSTER_SIGNING_KEY", dir.path().join("key").display().to_string())];
+            [("MUSTER_LOG", "error".into()), ("MUSTER_SIGNING_KEY", path("key")), ("XDG_STATE_HOME", path("state"))];
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let network = [rand::random_range(1..255), rand::random()];
         Self { env, network, up: None, services: BTreeMap::new(), backends: None, dir }
@@ -148,6 +149,10 @@ impl Project {
         end(self.services.remove(&(role, replica)).expect("the service is running"), Signal::KILL).await;
     }
 
+    pub fn signal(&self, role: Role, replica: u8, signal: Signal) {
+        send(&self.services[&(role, replica)], signal);
+    }
+
     pub fn backends(&mut self) -> &mut Backends {
         self.backends.as_mut().expect("only a cluster's servers can be reached")
     }
@@ -183,7 +188,7 @@ impl Project {
     }
 
     pub async fn try_run(&self, args: &[&str]) -> Output {
-        self.muster(args).arg("--json").output().await.unwrap()
+        self.muster(&[&["--json"], args].concat()).output().await.unwrap()
     }
 
     /// Runs a command that must succeed, and gives what it printed.
@@ -202,13 +207,18 @@ impl Project {
     }
 
     pub async fn api(&self) -> Api {
-        Api::connect(&self.env["MUSTER_API"], &self.env["MUSTER_TOKEN"]).await.unwrap()
+        Api::connect(&self.env["MUSTER_API"], &self.env["MUSTER_TOKEN"], None).await.unwrap()
+    }
+
+    /// A new token for `submitter`, with these scopes.
+    pub async fn token(&self, submitter: &str, scopes: &str) -> String {
+        self.run(&["token", "create", submitter, "--scope", scopes]).await["token"].as_str().unwrap().to_owned()
     }
 
     /// Adds an app for simulated hosts, which never run its program.
     pub async fn add_app(&self, name: &str, options: &[&str]) {
         self.write("program", "never run");
-        self.run(&[&["app", "add", name, "program"], options].concat()).await;
+        self.run(&[&["app", "add", name, "program", "--output", "out", "--boinc-aware"], options].concat()).await;
     }
 
     /// Runs `muster submit`, and gives the batch's id.
@@ -239,7 +249,15 @@ impl Project {
     }
 
     pub async fn batch(&self, id: i64) -> Batch {
-        self.api().await.batches().get_batch(GetBatchRequest { id }).await.unwrap().into_inner().batch.unwrap()
+        self.api()
+            .await
+            .batches()
+            .get_batch(GetBatchRequest { id, read_mask: None })
+            .await
+            .unwrap()
+            .into_inner()
+            .batch
+            .unwrap()
     }
 
     /// Waits until the transitioner and the credit service have caught up.
@@ -264,8 +282,12 @@ impl Project {
     }
 }
 
-pub async fn end(mut child: Child, signal: Signal) -> std::process::ExitStatus {
+fn send(child: &Child, signal: Signal) {
     let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).expect("the process is running");
     rustix::process::kill_process(pid, signal).unwrap();
+}
+
+pub async fn end(mut child: Child, signal: Signal) -> std::process::ExitStatus {
+    send(&child, signal);
     child.wait().await.unwrap()
 }

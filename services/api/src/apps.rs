@@ -1,101 +1,90 @@
-//! Apps and their signed versions.
+//! Apps. Each change is checked against a snapshot of the catalogue, and starts over if that has moved on.
 
-use muster_boinc::keys::PublicKey;
-use muster_model::{App, Catalogue, Version, VersionFile, check_plain_name};
-use muster_proto::{
-    self as proto, GetAppRequest, GetAppResponse, PublishVersionRequest, PublishVersionResponse, PutAppRequest,
-    PutAppResponse, app_service_server::AppService,
+use muster_model::{App, Catalogue, Scope};
+use muster_proto::{app_service_server::AppService, *};
+use tonic::{Code, Request, Response, Status};
+
+use crate::{
+    Api,
+    auth::Caller,
+    conventions::{Answer, check_name, not_found, page, paged, refusal},
+    settings, versions,
 };
-use muster_store::catalogue::NewVersion;
-use tonic::{Request, Response, Status};
-
-use crate::{Answer, Api, invalid, settings};
-
-const MAX_VERSION_FILES: usize = 200;
 
 pub fn app_named<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a App, Status> {
-    catalogue.app_named(name).ok_or_else(|| Status::not_found(format!("there is no app named {name:?}")))
+    catalogue.app_named(name).ok_or_else(|| not_found("app", name))
+}
+
+pub fn own_app<'a>(app: &'a App, caller: &Caller) -> Result<&'a App, Status> {
+    match caller.principal.controls(app.owner_id) {
+        true => Ok(app),
+        false => {
+            Err(refusal(Code::PermissionDenied, "NOT_OWNER", format!("the app {:?} is another submitter's", app.name)))
+        }
+    }
 }
 
 #[tonic::async_trait]
 impl AppService for Api {
     async fn put_app(&self, request: Request<PutAppRequest>) -> Answer<PutAppResponse> {
-        let app = self.authorize(request)?.app.unwrap_or_default();
-        let name = app.name.clone();
-        check_plain_name("the app name", &name).map_err(invalid)?;
-        let settings = settings::from_proto(app)?;
-        self.store.put_app(&name, &settings).await?;
-        Ok(Response::new(PutAppResponse { app: Some(settings::to_proto(&name, &settings)) }))
+        let (caller, PutAppRequest { app, update_mask }) = self.authorize(request, &[Scope::Apps]).await?;
+        let given = app.unwrap_or_default();
+        check_name("app name", &given.name)?;
+        loop {
+            let catalogue = self.catalogue.current(&self.store).await?;
+            let old = catalogue.app_named(&given.name).map(|app| own_app(app, &caller)).transpose()?;
+            let new = settings::merged(old.map(|app| &app.settings), given.clone(), update_mask.as_ref())?;
+            for version in old.iter().flat_map(|app| &app.versions) {
+                versions::check_file_names(version, &new)?;
+            }
+            let change = caller.change(format!("put app {}", given.name));
+            if old.is_some_and(|app| app.settings == new)
+                || self.store.put_app(change, &catalogue, &given.name, &new).await?
+            {
+                return Ok(Response::new(PutAppResponse { app: Some(settings::to_proto(&given.name, &new)) }));
+            }
+        }
     }
 
     async fn get_app(&self, request: Request<GetAppRequest>) -> Answer<GetAppResponse> {
-        let name = self.authorize(request)?.name;
+        let (_, GetAppRequest { name }) = self.authorize(request, &[Scope::Read]).await?;
         let catalogue = self.catalogue.current(&self.store).await?;
         let app = app_named(&catalogue, &name)?;
-        let versions = app.versions.iter().map(version_to_proto).collect();
+        let versions = app.versions.iter().map(versions::to_proto).collect();
         Ok(Response::new(GetAppResponse { app: Some(settings::to_proto(&app.name, &app.settings)), versions }))
     }
 
+    async fn list_apps(&self, request: Request<ListAppsRequest>) -> Answer<ListAppsResponse> {
+        let (_, request) = self.authorize(request, &[Scope::Read]).await?;
+        let (page, catalogue) =
+            (page(request.page_size, &request.page_token)?, self.catalogue.current(&self.store).await?);
+        let rows = catalogue.apps.iter().filter(|app| Some(app.id.0) > page.after).take(page.limit as usize).collect();
+        let (apps, next_page_token) =
+            paged(page, rows, |app| app.id.0, |app| settings::to_proto(&app.name, &app.settings));
+        Ok(Response::new(ListAppsResponse { apps, next_page_token }))
+    }
+
     async fn publish_version(&self, request: Request<PublishVersionRequest>) -> Answer<PublishVersionResponse> {
-        let PublishVersionRequest { app, version, code_sign_key } = self.authorize(request)?;
-        let proto::AppVersion { platform, files, .. } = version.unwrap_or_default();
-        check_plain_name("the platform", &platform).map_err(invalid)?;
-        let key: PublicKey = code_sign_key.parse().map_err(|why| invalid(format!("the code-signing key is {why}")))?;
-        let files = self.verified(files, &key).await?;
-        // Each pass either finds the version or adds it. It is repeated until one finds it.
-        loop {
-            let catalogue = self.catalogue.current(&self.store).await?;
-            let app = app_named(&catalogue, &app)?;
-            settings::check_file_names(
-                files.iter().map(|file| &*file.name).chain(settings::file_names(&app.settings)),
-            )?;
-            if catalogue.code_sign_key.as_ref().is_some_and(|pinned| *pinned != key.to_string()) {
-                return Err(Status::failed_precondition(
-                    "clients trust another code-signing key: sign with the one used before",
-                ));
-            }
-            let newest = app.versions.iter().rfind(|version| version.platform == platform);
-            if let Some(version) = newest.filter(|version| version.files == files) {
-                return Ok(Response::new(PublishVersionResponse { version: Some(version_to_proto(version)) }));
-            }
-            let number = app.versions.last().map_or(1, |version| version.number + 1);
-            let version = NewVersion { app: app.id, number, platform: &platform, files: &files };
-            self.store.add_version(catalogue.generation, &key.to_string(), version).await?;
-        }
+        let (caller, request) = self.authorize(request, &[Scope::Apps]).await?;
+        Ok(Response::new(PublishVersionResponse { version: Some(self.publish(&caller, request).await?) }))
     }
-}
 
-impl Api {
-    async fn verified(&self, files: Vec<proto::VersionFile>, key: &PublicKey) -> Result<Vec<VersionFile>, Status> {
-        if !(1..=MAX_VERSION_FILES).contains(&files.len()) {
-            return Err(invalid(format!("a version needs 1 to {MAX_VERSION_FILES} files")));
-        }
-        let digests = self.digests(files.iter().map(|file| &file.sha256)).await?;
-        let verify = |(position, (file, digest)): (usize, (proto::VersionFile, muster_model::Digest))| {
-            if !key.verifies(&digest.md5, &file.signature) {
-                return Err(invalid(format!("the signature of {:?} does not verify", file.name)));
-            }
-            Ok(VersionFile {
-                name: file.name,
-                digest,
-                signature: file.signature.into(),
-                executable: file.executable || position == 0,
-            })
-        };
-        files.into_iter().zip(digests).enumerate().map(verify).collect()
+    async fn set_version_state(&self, request: Request<SetVersionStateRequest>) -> Answer<SetVersionStateResponse> {
+        let (caller, request) = self.authorize(request, &[Scope::Apps]).await?;
+        Ok(Response::new(SetVersionStateResponse { versions: self.set_state(&caller, request).await? }))
     }
-}
 
-fn version_to_proto(version: &Version) -> proto::AppVersion {
-    let file = |file: &VersionFile| proto::VersionFile {
-        name: file.name.clone(),
-        sha256: file.digest.sha256.to_vec().into(),
-        signature: file.signature.clone().into(),
-        executable: file.executable,
-    };
-    proto::AppVersion {
-        number: version.number,
-        platform: version.platform.clone(),
-        files: version.files.iter().map(file).collect(),
+    async fn get_signatures(&self, request: Request<GetSignaturesRequest>) -> Answer<GetSignaturesResponse> {
+        self.authorize(request, &[Scope::Admin]).await?;
+        let catalogue = self.catalogue.current(&self.store).await?;
+        let files = catalogue.apps.iter().flat_map(|app| &app.versions).flat_map(|version| &version.build.files);
+        let by_md5 = files.map(|file| (hex::encode(file.digest.md5), file.signature.clone().into())).collect();
+        let signatures = Signatures { code_sign_key: versions::current_key(&catalogue)?.text.clone(), by_md5 };
+        Ok(Response::new(GetSignaturesResponse { signatures: Some(signatures) }))
+    }
+
+    async fn rotate_key(&self, request: Request<RotateKeyRequest>) -> Answer<RotateKeyResponse> {
+        let (caller, request) = self.authorize(request, &[Scope::Admin]).await?;
+        self.rotate(&caller, request).await.map(|()| Response::new(RotateKeyResponse {}))
     }
 }

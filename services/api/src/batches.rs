@@ -1,83 +1,168 @@
-//! Batches: their status and their outputs.
+//! Batches: submitted, shown and managed.
 
-use bytes::Bytes;
-use futures::TryStreamExt;
-use muster_model::BatchId;
-use muster_proto::{
-    self as proto, BatchState, FetchOutputsRequest, FetchOutputsResponse, GetBatchRequest, GetBatchResponse,
-    OutputPiece, SubmitBatchRequest, SubmitBatchResponse, batch_service_server::BatchService,
+use std::time::{Duration, Instant};
+
+use muster_model::{BatchId, BatchState, Scope};
+use muster_proto::{self as proto, batch_service_server::BatchService, *};
+use muster_store::batches::{Batch, BatchUpdate, Progress};
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::{
+    Api,
+    auth::Caller,
+    conventions::{Answer, Outflow, check_text, invalid, masked, not_found, page, paged, refusal, stream, timestamp},
+    settings,
+    submission::MAX_LABEL_BYTES,
 };
-use muster_store::batches::{Batch, Progress};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Answer, Api};
+/// How often a watch looks for news.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_LOW_WATER: u32 = 100_000;
 
-/// With outputs of up to 4 KiB, this keeps a message under the 4 MiB that gRPC clients accept by default.
-const OUTPUTS_PER_MESSAGE: usize = 512;
+impl Api {
+    /// Another submitter's batch is reported as missing, so that ids reveal nothing.
+    pub(crate) async fn own_batch(&self, caller: &Caller, id: i64) -> Result<Batch, Status> {
+        let found = self.store.batch(BatchId(id)).await?;
+        found.filter(|batch| caller.principal.controls(batch.owner_id)).ok_or_else(|| not_found("batch", id))
+    }
 
-type Outlet = mpsc::Sender<Result<FetchOutputsResponse, Status>>;
+    async fn shown(&self, caller: &Caller, id: i64) -> Result<Option<proto::Batch>, Status> {
+        Ok(Some(to_proto(self.own_batch(caller, id).await?)))
+    }
+}
 
 #[tonic::async_trait]
 impl BatchService for Api {
     async fn submit_batch(&self, request: Request<Streaming<SubmitBatchRequest>>) -> Answer<SubmitBatchResponse> {
-        let (api, messages) = (self.clone(), self.authorize(request)?);
+        let (api, (caller, messages)) = (self.clone(), self.authorize(request, &[Scope::Submit]).await?);
         // A task of its own, so that a caller who goes away does not stop it from clearing up.
-        let submitted = tokio::spawn(async move { api.submit(messages).await }).await;
-        let (id, repeated) = submitted.map_err(|_| Status::internal("the submission failed"))??;
-        Ok(Response::new(SubmitBatchResponse { batch: Some(to_proto(self.batch(id).await?)), repeated }))
+        let submitting = tokio::spawn(async move {
+            let (id, repeated) = api.submit(&caller, messages).await?;
+            Ok(Response::new(SubmitBatchResponse { batch: api.shown(&caller, id.0).await?, repeated }))
+        });
+        submitting.await.map_err(|_| Status::internal("the submission failed"))?
+    }
+
+    async fn append_jobs(&self, request: Request<AppendJobsRequest>) -> Answer<AppendJobsResponse> {
+        let (caller, AppendJobsRequest { batch_id, jobs, request_id }) =
+            self.authorize(request, &[Scope::Submit]).await?;
+        self.append(&caller, &self.own_batch(&caller, batch_id).await?, &jobs, &request_id).await?;
+        Ok(Response::new(AppendJobsResponse { batch: self.shown(&caller, batch_id).await? }))
+    }
+
+    type WatchDemandStream = Outflow<WatchDemandResponse>;
+
+    async fn watch_demand(&self, request: Request<WatchDemandRequest>) -> Answer<Self::WatchDemandStream> {
+        let (caller, WatchDemandRequest { batch_id, low_water }) = self.authorize(request, &[Scope::Read]).await?;
+        let (api, mut batch) = (self.clone(), self.own_batch(&caller, batch_id).await?);
+        if !(1..=MAX_LOW_WATER).contains(&low_water) {
+            return Err(invalid("low_water", format!("the low-water mark must be from 1 to {MAX_LOW_WATER}")));
+        }
+        stream(move |outlet| async move {
+            let mut told: Option<(u64, Instant)> = None;
+            while batch.open {
+                let (waiting, total) =
+                    (api.store.count_waiting(batch.id, low_water).await?, batch.progress.total as u64);
+                if waiting < low_water
+                    && told.is_none_or(|(known, at)| known != total || at.elapsed() > REMINDER_INTERVAL)
+                {
+                    outlet.send(WatchDemandResponse { waiting, total }).await?;
+                    told = Some((total, Instant::now()));
+                }
+                tokio::time::sleep(WATCH_INTERVAL).await;
+                api.still_authorized(&caller).await?;
+                batch = api.own_batch(&caller, batch_id).await?;
+            }
+            Ok(())
+        })
     }
 
     async fn get_batch(&self, request: Request<GetBatchRequest>) -> Answer<GetBatchResponse> {
-        let id = BatchId(self.authorize(request)?.id);
-        Ok(Response::new(GetBatchResponse { batch: Some(to_proto(self.batch(id).await?)) }))
+        let (caller, GetBatchRequest { id, read_mask }) = self.authorize(request, &[Scope::Read]).await?;
+        let batch = self.own_batch(&caller, id).await?;
+        let wanted =
+            read_mask.is_none_or(|mask| mask.paths.iter().any(|path| path == "*" || path.starts_with("diagnosis")));
+        let diagnosis = if wanted { Some(self.diagnose(&batch).await?) } else { None };
+        Ok(Response::new(GetBatchResponse { batch: Some(proto::Batch { diagnosis, ..to_proto(batch) }) }))
     }
 
-    type FetchOutputsStream = ReceiverStream<Result<FetchOutputsResponse, Status>>;
-
-    async fn fetch_outputs(&self, request: Request<FetchOutputsRequest>) -> Answer<Self::FetchOutputsStream> {
-        let batch = self.batch(BatchId(self.authorize(request)?.batch_id)).await?;
-        let (api, (outlet, stream)) = (self.clone(), mpsc::channel(2));
-        tokio::spawn(async move {
-            if let Err(status) = api.send_outputs(&batch, &outlet).await {
-                let _ = outlet.send(Err(status)).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
-    }
-}
-
-impl Api {
-    async fn batch(&self, id: BatchId) -> Result<Batch, Status> {
-        self.store.batch(id).await?.ok_or_else(|| Status::not_found(format!("there is no batch {id}")))
+    async fn list_batches(&self, request: Request<ListBatchesRequest>) -> Answer<ListBatchesResponse> {
+        let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
+        let page = page(request.page_size, &request.page_token)?;
+        let rows = self.store.batches(caller.principal.confined_to(), page).await?;
+        let (batches, next_page_token) = paged(page, rows, |row| row.id.0, to_proto);
+        Ok(Response::new(ListBatchesResponse { batches, next_page_token }))
     }
 
-    async fn send_outputs(&self, batch: &Batch, outlet: &Outlet) -> Result<(), Status> {
-        let send = async |pieces: Vec<OutputPiece>| {
-            outlet.send(Ok(FetchOutputsResponse { pieces })).await.map_err(|_| Status::cancelled("the caller has gone"))
-        };
-        let jobs_per_page = OUTPUTS_PER_MESSAGE / batch.settings.outputs.len();
-        for first in (0..batch.progress.total).step_by(jobs_per_page) {
-            let mut pieces = Vec::new();
-            for answer in self.store.answers(batch.id, first..first + jobs_per_page as i64).await? {
-                let Some(spec) = batch.settings.outputs.get(answer.position as usize) else { continue };
-                let piece =
-                    |data: Bytes, last| OutputPiece { job: answer.job.clone(), output: spec.name.clone(), data, last };
-                if let Some(key) = &answer.output.object {
-                    let mut content = self.files.read(key, 0..answer.output.digest.size).await?;
-                    while let Some(data) = content.try_next().await? {
-                        pieces.push(piece(data, false));
-                        send(std::mem::take(&mut pieces)).await?;
-                    }
-                }
-                pieces.push(piece(answer.output.content.unwrap_or_default().into(), true));
-            }
-            if !pieces.is_empty() {
-                send(pieces).await?;
-            }
+    async fn update_batch(&self, request: Request<UpdateBatchRequest>) -> Answer<UpdateBatchResponse> {
+        let (caller, UpdateBatchRequest { batch, update_mask }) = self.authorize(request, &[Scope::Submit]).await?;
+        let given = batch.unwrap_or_default();
+        let batch = self.own_batch(&caller, given.id).await?;
+        let mask = update_mask
+            .filter(|mask| !mask.paths.is_empty())
+            .ok_or_else(|| invalid("update_mask", "nothing is named to change"))?;
+        let [name, priority, deadline, open] = masked(Some(&mask), ["name", "priority", "deadline", "open"])?;
+        if open && given.open && !batch.open {
+            return Err(invalid("open", "a batch that is closed cannot be opened"));
         }
-        Ok(())
+        check_text("name", &given.name, MAX_LABEL_BYTES)?;
+        let update = BatchUpdate {
+            name: name.then_some(&*given.name),
+            priority: priority.then_some(given.priority),
+            deadline_seconds: deadline.then(|| settings::deadline_seconds(given.deadline)).transpose()?,
+            close: open && !given.open,
+        };
+        let mut action = format!("change batch {}", batch.id);
+        action.extend(update.name.map(|name| format!(", name {name:?}")));
+        action.extend(update.priority.map(|priority| format!(", priority {priority}")));
+        action.extend(update.deadline_seconds.map(|seconds| format!(", deadline {seconds} s")));
+        action.extend(update.close.then_some(", closed"));
+        self.store.update_batch(caller.change(action), batch.id, update).await?;
+        self.refill(batch.id).await;
+        Ok(Response::new(UpdateBatchResponse { batch: self.shown(&caller, given.id).await? }))
+    }
+
+    async fn retry_batch(&self, request: Request<RetryBatchRequest>) -> Answer<RetryBatchResponse> {
+        let (caller, RetryBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
+        let batch = self.own_batch(&caller, id).await?;
+        if matches!(batch.state, BatchState::Cancelled | BatchState::Retired) {
+            return Err(refusal(
+                Code::FailedPrecondition,
+                "BATCH_ENDED",
+                "a cancelled or retired batch cannot be retried",
+            ));
+        }
+        // While other hosts could still take a waiting job, starting it over would only throw good copies away.
+        let stalled = !self.obstacles(&batch).await?.is_empty();
+        let retried = self.store.retry_batch(caller.change(format!("retry batch {id}")), batch.id, stalled).await?;
+        self.refill(batch.id).await;
+        Ok(Response::new(RetryBatchResponse { batch: self.shown(&caller, id).await?, retried }))
+    }
+
+    async fn cancel_batch(&self, request: Request<CancelBatchRequest>) -> Answer<CancelBatchResponse> {
+        let (caller, CancelBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
+        let batch = self.own_batch(&caller, id).await?;
+        if batch.state == BatchState::Running {
+            self.store.cancel_batch(caller.change(format!("cancel batch {id}")), batch.id).await?;
+            self.refill(batch.id).await;
+        }
+        Ok(Response::new(CancelBatchResponse { batch: self.shown(&caller, id).await? }))
+    }
+
+    async fn retire_batch(&self, request: Request<RetireBatchRequest>) -> Answer<RetireBatchResponse> {
+        let (caller, RetireBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
+        let batch = self.own_batch(&caller, id).await?;
+        if batch.state != BatchState::Retired
+            && !self.store.retire_batch(caller.change(format!("retire batch {id}")), batch.id).await?
+        {
+            return Err(refusal(
+                Code::FailedPrecondition,
+                "BATCH_RUNNING",
+                format!("batch {id} is running: wait for it, or cancel it"),
+            ));
+        }
+        Ok(Response::new(RetireBatchResponse { batch: self.shown(&caller, id).await? }))
     }
 }
 
@@ -86,20 +171,32 @@ pub fn progress_to_proto(progress: &Progress) -> proto::Progress {
         total: progress.total as u64,
         done: progress.done as u64,
         failed: progress.failed as u64,
+        cancelled: progress.cancelled as u64,
         running_copies: progress.running as u64,
         credit: progress.credit.credits(),
     }
 }
 
 fn to_proto(batch: Batch) -> proto::Batch {
-    let finished = batch.progress.done + batch.progress.failed == batch.progress.total;
+    let state = match batch.state {
+        BatchState::Loading | BatchState::Running => proto::BatchState::Running,
+        BatchState::Finished => proto::BatchState::Finished,
+        BatchState::Cancelled => proto::BatchState::Cancelled,
+        BatchState::Retired => proto::BatchState::Retired,
+    };
     proto::Batch {
         id: batch.id.0,
         name: batch.name,
         app: batch.app,
         queue: batch.queue,
-        state: if finished { BatchState::Finished } else { BatchState::Running }.into(),
+        state: state.into(),
         progress: Some(progress_to_proto(&batch.progress)),
-        create_time: Some(prost_types::Timestamp { seconds: batch.created_at, nanos: 0 }),
+        create_time: timestamp(batch.created_at),
+        owner: batch.owner,
+        priority: batch.priority,
+        deadline: settings::duration(batch.settings.deadline_seconds),
+        open: batch.open,
+        version: batch.pinned_version.unwrap_or(0).cast_unsigned(),
+        diagnosis: None,
     }
 }

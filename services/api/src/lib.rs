@@ -1,24 +1,33 @@
 //! The api: all that submitters and operators touch, and the accounts and small files that the gateway asks for.
 
+mod access;
 mod apps;
 mod auth;
 mod batches;
+mod conventions;
+mod diagnosis;
 mod files;
+mod fleet;
+mod jobs;
+mod outputs;
 mod portal;
 mod project;
 mod settings;
 mod shapes;
 mod submission;
+mod versions;
 
 use std::sync::Arc;
 
 use muster_files::Files;
 use muster_proto::{
-    app_service_server::AppServiceServer, batch_service_server::BatchServiceServer,
-    file_service_server::FileServiceServer, portal_service_server::PortalServiceServer,
+    RefillRequest, access_service_server::AccessServiceServer, app_service_server::AppServiceServer,
+    batch_service_server::BatchServiceServer, feeder_service_client::FeederServiceClient,
+    file_service_server::FileServiceServer, fleet_service_server::FleetServiceServer,
+    job_service_server::JobServiceServer, portal_service_server::PortalServiceServer,
     project_service_server::ProjectServiceServer, stub,
 };
-use muster_runtime::{Peer, Secret, server::Services};
+use muster_runtime::{Peer, Secret, call, server::Services};
 use muster_store::{Store, catalogue::Snapshot};
 
 pub struct Settings {
@@ -43,23 +52,22 @@ pub fn start(
 ) -> (Services, PortalServiceServer<portal::Portal>) {
     let api = Api { store, files, feeder, operator_token, catalogue: Arc::default() };
     let mut public = Services::default();
+    public.add_public(AccessServiceServer::new(api.clone()));
     public.add_public(stub!(AppServiceServer, api.clone()));
     public.add_public(stub!(BatchServiceServer, api.clone()));
     public.add_public(stub!(FileServiceServer, api.clone()));
-    public.add_public(stub!(ProjectServiceServer, api.clone()));
+    public.add_public(FleetServiceServer::new(api.clone()));
+    public.add_public(JobServiceServer::new(api.clone()));
+    public.add_public(ProjectServiceServer::new(api.clone()));
     (public, PortalServiceServer::new(portal::Portal::new(api)))
 }
 
-type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
-
-fn invalid(why: impl ToString) -> tonic::Status {
-    tonic::Status::invalid_argument(why.to_string())
-}
-
-/// Checks free text that is to be stored or looked up.
-fn check_text(what: &str, text: &str, max_bytes: usize) -> Result<(), tonic::Status> {
-    if text.len() > max_bytes || text.contains(char::is_control) {
-        return Err(invalid(format!("{what} may have at most {max_bytes} bytes, and no control characters")));
+impl Api {
+    /// Has the cache take up a change to a batch at once. If the call is lost, the feeder catches up within seconds.
+    async fn refill(&self, batch: muster_model::BatchId) {
+        if let Ok(lanes) = self.store.lanes_of(batch).await {
+            let request = RefillRequest { lane_ids: lanes.into_iter().map(|(lane, _)| lane.0).collect() };
+            let _ = call!(self.feeder, FeederServiceClient::refill, request).await;
+        }
     }
-    Ok(())
 }

@@ -6,6 +6,7 @@ use argon2::{
     Argon2,
     password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
 };
+use muster_model::VersionState;
 use muster_proto::{
     CreateAccountRequest, CreateAccountResponse, DescribeProjectRequest, DescribeProjectResponse, Login,
     LookUpAccountRequest, LookUpAccountResponse, ReadSmallFilesRequest, ReadSmallFilesResponse, SmallFile,
@@ -15,7 +16,11 @@ use muster_store::volunteers::Credentials;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use crate::{Answer, Api, check_text, files::sha256s, invalid};
+use crate::{
+    Api,
+    conventions::{Answer, check_text, invalid},
+    files::sha256s,
+};
 
 /// Each takes a core and 19 MiB, and anyone can ask for one.
 const PASSWORD_HASHES_AT_ONCE: usize = 1;
@@ -52,16 +57,31 @@ impl Portal {
     }
 }
 
+pub fn new_account_key() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}
+
+/// In lower case.
+pub fn checked_email(email: &str) -> Result<String, Status> {
+    let email = email.trim().to_lowercase();
+    check_text("email address", &email, 254)?;
+    match email.split_once('@') {
+        Some((user, domain)) if !user.is_empty() && !domain.is_empty() => Ok(email),
+        _ => Err(invalid("email", "the email address is not valid")),
+    }
+}
+
+pub fn checked_name(name: &str) -> Result<&str, Status> {
+    check_text("name", name, 100)?;
+    Some(name.trim()).filter(|name| !name.is_empty()).ok_or_else(|| invalid("name", "a name is needed"))
+}
+
 /// The address and the password hash, both in lower case.
 fn checked(login: Option<Login>) -> Result<(String, String), Status> {
     let Login { email, password_hash } = login.unwrap_or_default();
-    let email = email.trim().to_lowercase();
-    check_text("An email address", &email, 254)?;
-    if !email.split_once('@').is_some_and(|(user, domain)| !user.is_empty() && !domain.is_empty()) {
-        return Err(invalid("The email address is not valid."));
-    }
+    let email = checked_email(&email)?;
     if password_hash.len() != 32 || !password_hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(invalid("The password hash must be 32 hex digits."));
+        return Err(invalid("password_hash", "the password hash must be 32 hex digits"));
     }
     Ok((email, password_hash.to_ascii_lowercase()))
 }
@@ -70,7 +90,10 @@ fn checked(login: Option<Login>) -> Result<(String, String), Status> {
 impl PortalService for Portal {
     async fn describe_project(&self, _: Request<DescribeProjectRequest>) -> Answer<DescribeProjectResponse> {
         let catalogue = self.api.catalogue.current(&self.api.store).await?;
-        let platforms = catalogue.apps.iter().flat_map(|app| &app.versions).map(|version| version.platform.clone());
+        let versions = catalogue.apps.iter().flat_map(|app| &app.versions);
+        let platforms = versions
+            .filter(|version| version.state != VersionState::Deprecated)
+            .map(|version| version.platform.clone());
         Ok(Response::new(DescribeProjectResponse {
             name: catalogue.project_name.clone(),
             master_url: catalogue.master_url.clone(),
@@ -80,15 +103,8 @@ impl PortalService for Portal {
 
     async fn create_account(&self, request: Request<CreateAccountRequest>) -> Answer<CreateAccountResponse> {
         let CreateAccountRequest { login, name } = request.into_inner();
-        let ((email, password), name) = (checked(login)?, name.trim());
-        check_text("A name", name, 100)?;
-        if name.is_empty() {
-            return Err(invalid("A name is needed."));
-        }
-        let new = Credentials {
-            password: self.hash(password.clone()).await?,
-            account_key: hex::encode(rand::random::<[u8; 16]>()),
-        };
+        let ((email, password), name) = (checked(login)?, checked_name(&name)?);
+        let new = Credentials { password: self.hash(password.clone()).await?, account_key: new_account_key() };
         if self.api.store.add_volunteer(&email, name, &new).await? {
             return Ok(Response::new(CreateAccountResponse { account_key: new.account_key }));
         }

@@ -1,22 +1,23 @@
 //! The project as a whole: its totals, and the audit.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use muster_model::Digest;
-use muster_proto::{
-    AuditCheck, AuditRequest, AuditResponse, GetStatusRequest, GetStatusResponse,
-    project_service_server::ProjectService,
-};
+use muster_model::{Digest, Scope};
+use muster_proto::{project_service_server::ProjectService, *};
 use muster_store::audit::{Check, MAX_EXAMPLES};
 use tonic::{Request, Response, Status};
 
-use crate::{Answer, Api, batches::progress_to_proto};
+use crate::{
+    Api,
+    batches::progress_to_proto,
+    conventions::{Answer, page, paged, timestamp},
+};
 
 const FILES_CHECKED_AT_ONCE: usize = 16;
 
 #[tonic::async_trait]
 impl ProjectService for Api {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
-        self.authorize(request)?;
+        self.authorize(request, &[Scope::Admin]).await?;
         let totals = self.store.totals().await?;
         Ok(Response::new(GetStatusResponse {
             master_url: self.catalogue.current(&self.store).await?.master_url.clone(),
@@ -28,8 +29,25 @@ impl ProjectService for Api {
         }))
     }
 
+    async fn list_changes(&self, request: Request<ListChangesRequest>) -> Answer<ListChangesResponse> {
+        let (_, request) = self.authorize(request, &[Scope::Admin]).await?;
+        let page = page(request.page_size, &request.page_token)?;
+        let (changes, next_page_token) = paged(
+            page,
+            self.store.changes(page).await?,
+            |row| row.id,
+            |row| Change {
+                time: timestamp(row.made_at),
+                actor: row.actor,
+                token_id: row.token_id.0,
+                action: row.action,
+            },
+        );
+        Ok(Response::new(ListChangesResponse { changes, next_page_token }))
+    }
+
     async fn audit(&self, request: Request<AuditRequest>) -> Answer<AuditResponse> {
-        self.authorize(request)?;
+        self.authorize(request, &[Scope::Admin]).await?;
         let mut audit = self.store.audit().await?;
         audit.checks.push(self.check_large_files(audit.large_files).await?);
         let check = |Check { promise, rule, violations, examples }| AuditCheck {

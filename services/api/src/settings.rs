@@ -2,18 +2,20 @@
 
 use std::collections::HashSet;
 
-use muster_model::{
-    AppSettings, COPY_SPAN, Distinct, MAX_FILE_BYTES, Needs, OutputSpec, Replication, check_plain_name,
-};
+use muster_boinc::command_line;
+use muster_model::{AppSettings, COPY_SPAN, Distinct, MAX_FILE_BYTES, Needs, OutputSpec, Replication};
 use muster_proto as proto;
+use prost_types::{Duration, FieldMask};
 use tonic::Status;
 
-use crate::invalid;
+use crate::conventions::{check_name, invalid, masked};
 
 const DEFAULT_NEEDS: Needs = Needs { memory_bytes: 512 << 20, disk_bytes: 1 << 30, fpops: 3_600_000_000_000 };
 const DEFAULT_OUTPUT_BYTES: u64 = 100 << 20;
 const DEFAULT_DEADLINE_SECONDS: i64 = 7 * 86_400;
 const MAX_DEADLINE_SECONDS: i64 = 365 * 86_400;
+const SPARE_SUCCESSES: u32 = 4;
+const SPARE_COPIES: u32 = 10;
 const MAX_FILES: usize = 100;
 const MAX_FPOPS: f64 = 1e18;
 const MAX_RESOURCE_BYTES: u64 = 1 << 50;
@@ -22,29 +24,91 @@ fn or<T: Default + PartialEq>(given: T, default: T) -> T {
     if given == T::default() { default } else { given }
 }
 
-pub fn from_proto(app: proto::App) -> Result<AppSettings, Status> {
-    if app.outputs.is_empty() || app.outputs.len().max(app.inputs.len()) > MAX_FILES {
-        return Err(invalid(format!("an app needs 1 to {MAX_FILES} outputs, and may have {MAX_FILES} inputs")));
+/// The settings that `mask` names from `given`, and the rest from `old` or the defaults.
+pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldMask>) -> Result<AppSettings, Status> {
+    let mut app = old.map(|old| to_proto("", old)).unwrap_or_default();
+    let (rules, needs) = (app.replication.get_or_insert_default(), app.resources.get_or_insert_default());
+    // A limit that stands at its default keeps following the quorum.
+    let follow = |limit: &mut u32, default: u32| *limit = if *limit == default { 0 } else { *limit };
+    follow(&mut rules.max_successes, rules.copies + SPARE_SUCCESSES);
+    follow(&mut rules.max_copies, rules.copies + SPARE_COPIES);
+    follow(&mut rules.copies, rules.quorum);
+
+    let (new_rules, new_needs) = (given.replication.unwrap_or_default(), given.resources.unwrap_or_default());
+    macro_rules! take {
+        ($($path:literal: $old:expr => $new:expr,)*) => {
+            let mut named = masked(mask, [$($path),*])?.into_iter();
+            $(if named.next() == Some(true) { $old = $new; })*
+        };
     }
+    take! {
+        "inputs": app.inputs => given.inputs,
+        "outputs": app.outputs => given.outputs,
+        "args": app.args => given.args,
+        "deadline": app.deadline => given.deadline,
+        "replication.quorum": rules.quorum => new_rules.quorum,
+        "replication.copies": rules.copies => new_rules.copies,
+        "replication.max_errors": rules.max_errors => new_rules.max_errors,
+        "replication.max_successes": rules.max_successes => new_rules.max_successes,
+        "replication.max_copies": rules.max_copies => new_rules.max_copies,
+        "replication.distinct": rules.distinct => new_rules.distinct,
+        "resources.fpops": needs.fpops => new_needs.fpops,
+        "resources.memory_bytes": needs.memory_bytes => new_needs.memory_bytes,
+        "resources.disk_bytes": needs.disk_bytes => new_needs.disk_bytes,
+    }
+    from_proto(app)
+}
+
+fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
+    if app.outputs.len().max(app.inputs.len()) > MAX_FILES {
+        return Err(invalid("outputs", format!("an app may have {MAX_FILES} inputs and {MAX_FILES} outputs")));
+    }
+    if app.outputs.is_empty() {
+        app.outputs.push(proto::AppOutput { name: "stdout".into(), max_bytes: 0 });
+    }
+    encoded_args(&app.args)?;
     let output = |output: proto::AppOutput| match or(output.max_bytes, DEFAULT_OUTPUT_BYTES) {
         max_bytes @ ..=MAX_FILE_BYTES => Ok(OutputSpec { name: output.name, max_bytes }),
-        _ => {
-            Err(invalid(format!("the output {:?} must be under 2 GiB: BOINC clients cannot upload more", output.name)))
-        }
+        _ => Err(invalid(
+            "outputs",
+            format!("the output {:?} must be under 2 GiB: BOINC clients cannot upload more", output.name),
+        )),
     };
-    let deadline = app.deadline.map_or(DEFAULT_DEADLINE_SECONDS, |deadline| deadline.seconds);
-    if !(1..=MAX_DEADLINE_SECONDS).contains(&deadline) {
-        return Err(invalid("the deadline must be from one second to 365 days"));
-    }
     let settings = AppSettings {
+        args: app.args,
         inputs: app.inputs,
         outputs: app.outputs.into_iter().map(output).collect::<Result<_, _>>()?,
         replication: replication(app.replication.unwrap_or_default())?,
         needs: needs(app.resources, DEFAULT_NEEDS)?,
-        deadline_seconds: deadline as u32,
+        deadline_seconds: deadline_seconds(app.deadline)?,
     };
     check_file_names(file_names(&settings))?;
     Ok(settings)
+}
+
+pub fn deadline_seconds(given: Option<Duration>) -> Result<u32, Status> {
+    match given.map_or(DEFAULT_DEADLINE_SECONDS, |deadline| deadline.seconds) {
+        seconds @ 1..=MAX_DEADLINE_SECONDS => Ok(seconds as u32),
+        _ => Err(invalid("deadline", "the deadline must be from one second to 365 days")),
+    }
+}
+
+pub fn duration(seconds: u32) -> Option<Duration> {
+    Some(Duration { seconds: seconds.into(), nanos: 0 })
+}
+
+pub fn encoded_args(args: &[String]) -> Result<String, Status> {
+    let encoded = command_line::encode(args.iter().map(String::as_str));
+    if encoded.len() > command_line::MAX_BYTES {
+        Err(invalid(
+            "args",
+            format!("the arguments take more than {} bytes: put such data in an input", command_line::MAX_BYTES),
+        ))
+    } else if args.iter().any(|arg| arg.contains('\0')) {
+        Err(invalid("args", "an argument holds a NUL, which no program can be given"))
+    } else {
+        Ok(encoded)
+    }
 }
 
 pub fn file_names(settings: &AppSettings) -> impl Iterator<Item = &str> {
@@ -55,13 +119,13 @@ pub fn file_names(settings: &AppSettings) -> impl Iterator<Item = &str> {
 pub fn check_file_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Status> {
     let mut seen = HashSet::new();
     for name in names {
-        check_plain_name("the file name", name).map_err(invalid)?;
+        check_name("file name", name)?;
         let lower = name.to_ascii_lowercase();
         if lower.starts_with("boinc_") || ["init_data.xml", "stderr.txt"].contains(&&*lower) {
-            return Err(invalid(format!("the file name {name:?} is used by the BOINC client")));
+            return Err(invalid("file name", format!("the file name {name:?} is used by the BOINC client")));
         }
         if !seen.insert(lower) {
-            return Err(invalid(format!("two files are named {name:?}")));
+            return Err(invalid("file name", format!("two files are named {name:?}")));
         }
     }
     Ok(())
@@ -74,17 +138,20 @@ fn replication(given: proto::Replication) -> Result<Replication, Status> {
         quorum,
         copies,
         max_errors: or(given.max_errors, 3),
-        max_successes: or(given.max_successes, copies.saturating_add(4)),
-        max_copies: or(given.max_copies, copies.saturating_add(10)),
+        max_successes: or(given.max_successes, copies.saturating_add(SPARE_SUCCESSES)),
+        max_copies: or(given.max_copies, copies.saturating_add(SPARE_COPIES)),
         distinct: if given.distinct() == proto::Distinct::Host { Distinct::Host } else { Distinct::Volunteer },
     };
     if quorum > copies || copies > rules.max_successes.min(rules.max_copies) || i64::from(rules.max_copies) >= COPY_SPAN
     {
-        return Err(invalid(format!(
-            "the quorum ({quorum}) may not exceed the copies ({copies}), nor those the most successes ({}) or the most \
+        return Err(invalid(
+            "replication",
+            format!(
+                "the quorum ({quorum}) may not exceed the copies ({copies}), nor those the most successes ({}) or the most \
              copies ({}), which must be under {COPY_SPAN}",
-            rules.max_successes, rules.max_copies
-        )));
+                rules.max_successes, rules.max_copies
+            ),
+        ));
     }
     Ok(rules)
 }
@@ -92,7 +159,7 @@ fn replication(given: proto::Replication) -> Result<Replication, Status> {
 pub fn needs(given: Option<proto::Resources>, default: Needs) -> Result<Needs, Status> {
     let given = given.unwrap_or_default();
     if !(0.0..=MAX_FPOPS).contains(&given.fpops) || given.memory_bytes.max(given.disk_bytes) > MAX_RESOURCE_BYTES {
-        return Err(invalid("a job may need at most 1e18 operations, and 1 PiB of memory or disk"));
+        return Err(invalid("resources", "a job may need at most 1e18 operations, and 1 PiB of memory or disk"));
     }
     Ok(Needs {
         memory_bytes: or(given.memory_bytes, default.memory_bytes),
@@ -122,7 +189,8 @@ pub fn to_proto(name: &str, settings: &AppSettings) -> proto::App {
             distinct: distinct.into(),
         }),
         resources: Some(proto::Resources { fpops: fpops as f64, memory_bytes, disk_bytes }),
-        deadline: Some(prost_types::Duration { seconds: settings.deadline_seconds.into(), nanos: 0 }),
+        deadline: duration(settings.deadline_seconds),
+        args: settings.args.clone(),
     }
 }
 
@@ -142,11 +210,25 @@ mod tests {
     }
 
     #[test]
+    fn a_mask_changes_what_it_names_and_the_limits_that_follow_from_it() {
+        let old = from_proto(proto::App { inputs: vec!["in".into()], ..app() }).unwrap();
+        let given = proto::App {
+            replication: Some(proto::Replication { quorum: 7, ..Default::default() }),
+            ..Default::default()
+        };
+        let mask = |path: &str| FieldMask { paths: vec![path.into()] };
+        let new = merged(Some(&old), given.clone(), Some(&mask("replication.quorum"))).unwrap();
+        let replication = Replication { quorum: 7, copies: 7, max_successes: 11, max_copies: 17, ..old.replication };
+        assert_eq!(new, AppSettings { replication, ..old.clone() });
+        assert!(merged(Some(&old), given, Some(&mask("replica"))).is_err());
+    }
+
+    #[test]
     fn bad_settings_are_refused_by_name() {
         let replication = |quorum, copies| Some(proto::Replication { quorum, copies, ..Default::default() });
         let resources = Some(proto::Resources { fpops: f64::NAN, ..Default::default() });
         for (app, want) in [
-            (proto::App { outputs: vec![], ..app() }, "outputs"),
+            (proto::App { args: vec!["a\0".into()], ..app() }, "NUL"),
             (proto::App { inputs: vec!["../in".into()], ..app() }, "\"../in\" is not allowed"),
             (proto::App { inputs: vec!["OUT".into()], ..app() }, "two files"),
             (proto::App { inputs: vec!["stderr.txt".into()], ..app() }, "BOINC client"),

@@ -1,89 +1,163 @@
-//! Takes a stream of jobs. They are committed as they come, out of sight, and shown all at once.
+//! Takes jobs. Those of a new batch are committed as they come, out of sight, and shown all at once.
 
 use std::collections::HashSet;
 
 use muster_boinc::command_line;
-use muster_model::{AppSettings, BatchId, Digest, check_job_name};
-use muster_proto::{BatchHeader, Job, RefillRequest, SubmitBatchRequest, feeder_service_client::FeederServiceClient};
-use muster_runtime::call;
-use muster_store::batches::{Loaded, NewBatch, NewJob};
-use tonic::{Status, Streaming};
+use muster_model::{App, AppSettings, BatchId, BatchState, Digest, VersionState, check_job_name};
+use muster_proto::{BatchHeader, Job, SubmitBatchRequest};
+use muster_store::{
+    batches::Batch,
+    loading::{Loaded, NewBatch, NewJob},
+};
+use tonic::{Code, Status, Streaming};
 
-use crate::{Api, apps::app_named, check_text, invalid, settings, shapes::Shapes};
+use crate::{
+    Api,
+    apps::app_named,
+    auth::Caller,
+    conventions::{check_text, invalid, not_found, refusal},
+    settings,
+    shapes::Shapes,
+};
 
 const DEFAULT_QUEUE: &str = "root.default";
 const MAX_JOBS_PER_MESSAGE: usize = 10_000;
-const MAX_LABEL_BYTES: usize = 200;
+pub const MAX_LABEL_BYTES: usize = 200;
 
 struct Loader<'a> {
     api: &'a Api,
+    caller: &'a Caller,
     batch: BatchId,
     settings: &'a AppSettings,
+    /// Whether a version that may run the batch does without the launcher.
+    has_direct_version: bool,
     shapes: Shapes,
     count: u64,
     /// Whether the first job had a name.
     named: Option<bool>,
 }
 
+fn has_direct_version(app: &App, pinned: Option<u32>) -> bool {
+    let live = app.versions.iter().filter(|version| version.state != VersionState::Deprecated);
+    live.filter(|version| pinned.is_none_or(|number| number == version.number)).any(|version| !version.build.launched)
+}
+
 impl Api {
     /// Gives the batch, and whether an earlier call made it.
-    pub(crate) async fn submit(&self, mut messages: Streaming<SubmitBatchRequest>) -> Result<(BatchId, bool), Status> {
+    pub(crate) async fn submit(
+        &self,
+        caller: &Caller,
+        mut messages: Streaming<SubmitBatchRequest>,
+    ) -> Result<(BatchId, bool), Status> {
         let mut first = messages.message().await?.unwrap_or_default();
-        let BatchHeader { app, name, queue, idempotency_key } =
-            first.header.take().ok_or_else(|| invalid("the first message needs a header"))?;
-        for (what, text) in
-            [("a batch's name", &name), ("a queue's name", &queue), ("an idempotency key", &idempotency_key)]
-        {
-            check_text(what, text, MAX_LABEL_BYTES)?;
+        let BatchHeader { app, name, queue, idempotency_key, priority, version, open } =
+            first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
+        for (field, text) in [("name", &name), ("queue", &queue), ("idempotency_key", &idempotency_key)] {
+            check_text(field, text, MAX_LABEL_BYTES)?;
         }
         let idempotency_key = Some(&*idempotency_key).filter(|key| !key.is_empty());
-        if let Some(earlier) = self.earlier_batch(idempotency_key).await? {
+        if let Some(earlier) = self.earlier_batch(caller, idempotency_key, &app).await? {
             return Ok((earlier, true));
         }
 
         let catalogue = self.catalogue.current(&self.store).await?;
-        let app = app_named(&catalogue, &app)?;
+        let (app, pinned_version) = (app_named(&catalogue, &app)?, Some(version).filter(|&number| number > 0));
+        if pinned_version.is_some()
+            && !app.versions.iter().any(|has| has.number == version && has.state != VersionState::Deprecated)
+        {
+            return Err(not_found("live version", version));
+        }
         let path = if queue.is_empty() { DEFAULT_QUEUE } else { &queue };
-        let queue = self
-            .store
-            .leaf_queue(path)
-            .await?
-            .ok_or_else(|| Status::not_found(format!("there is no leaf queue {path:?}")))?;
+        let queue = self.store.leaf_queue(path).await?.ok_or_else(|| not_found("leaf queue", path))?;
+        let (owner, settings, salt) = (caller.principal.submitter, &app.settings, rand::random());
         let new = NewBatch {
             app: app.id,
             queue,
+            owner,
             name: &name,
             idempotency_key,
-            salt: rand::random(),
-            settings: &app.settings,
+            salt,
+            settings,
+            priority,
+            pinned_version,
+            open,
         };
         let batch = self.store.begin_batch(new).await?;
 
-        let loader =
-            Loader { api: self, batch, settings: &app.settings, shapes: Shapes::default(), count: 0, named: None };
-        match loader.load(first, messages).await {
+        let has_direct_version = has_direct_version(app, pinned_version);
+        let loader = Loader {
+            api: self,
+            caller,
+            batch,
+            settings,
+            has_direct_version,
+            shapes: Shapes::default(),
+            count: 0,
+            named: None,
+        };
+        match loader.load(first, messages, open).await {
             Ok(true) => {
-                // If the feeder misses this, its sweep finds the batch.
-                let _ = call!(self.feeder, FeederServiceClient::refill, RefillRequest::default()).await;
+                self.refill(batch).await;
                 Ok((batch, false))
             }
             refused => {
-                // If this fails too, the janitor does it.
-                let _ = self.store.discard_batch(batch).await;
+                // The caller is not kept waiting for this. If it fails, the janitor does it.
+                let store = self.store.clone();
+                tokio::spawn(async move { store.discard_batch(batch).await });
                 refused?;
-                Ok((self.earlier_batch(idempotency_key).await?.ok_or_else(idle_too_long)?, true))
+                let lost = || {
+                    refusal(Code::Aborted, "DISCARDED", "the submission was silent for an hour and has been discarded")
+                };
+                Ok((self.earlier_batch(caller, idempotency_key, &app.name).await?.ok_or_else(lost)?, true))
             }
         }
     }
 
-    async fn earlier_batch(&self, idempotency_key: Option<&str>) -> Result<Option<BatchId>, Status> {
-        let Some(key) = idempotency_key else { return Ok(None) };
-        Ok(self.store.batch_with_key(key).await?)
+    async fn earlier_batch(&self, caller: &Caller, key: Option<&str>, app: &str) -> Result<Option<BatchId>, Status> {
+        let Some(key) = key else { return Ok(None) };
+        let Some(id) = self.store.batch_with_key(caller.principal.submitter, key).await? else { return Ok(None) };
+        match self.own_batch(caller, id.0).await?.app {
+            same if same == app => Ok(Some(id)),
+            other => Err(refusal(
+                Code::AlreadyExists,
+                "KEY_IN_USE",
+                format!("batch {id}, of the app {other:?}, has this idempotency key"),
+            )),
+        }
     }
-}
 
-fn idle_too_long() -> Status {
-    Status::aborted("the submission was silent for an hour and has been discarded")
+    pub(crate) async fn append(
+        &self,
+        caller: &Caller,
+        batch: &Batch,
+        jobs: &[Job],
+        request_id: &str,
+    ) -> Result<(), Status> {
+        check_text("request_id", request_id, MAX_LABEL_BYTES)?;
+        if batch.state == BatchState::Retired {
+            return Err(closed());
+        }
+        let catalogue = self.catalogue.current(&self.store).await?;
+        let mut loader = Loader {
+            api: self,
+            caller,
+            batch: batch.id,
+            settings: &batch.settings,
+            has_direct_version: has_direct_version(
+                app_named(&catalogue, &batch.app)?,
+                batch.pinned_version.map(i32::cast_unsigned),
+            ),
+            shapes: Shapes::default(),
+            count: batch.progress.total as u64,
+            named: batch.named,
+        };
+        for (lane, shape) in self.store.lanes_of(batch.id).await? {
+            loader.shapes.add(shape, lane);
+        }
+        loader.add(jobs, Some(request_id).filter(|id| !id.is_empty())).await?;
+        self.refill(batch.id).await;
+        Ok(())
+    }
 }
 
 impl Loader<'_> {
@@ -92,45 +166,50 @@ impl Loader<'_> {
         mut self,
         mut message: SubmitBatchRequest,
         mut rest: Streaming<SubmitBatchRequest>,
+        open: bool,
     ) -> Result<bool, Status> {
         loop {
-            if message.header.is_some() || message.jobs.len() > MAX_JOBS_PER_MESSAGE {
-                return Err(invalid(format!(
-                    "a message may have {MAX_JOBS_PER_MESSAGE} jobs, and only the first a header"
-                )));
+            if message.header.is_some() {
+                return Err(invalid("header", "only the first message may have a header"));
             }
-            self.add(message.jobs).await?;
+            self.add(&message.jobs, None).await?;
             if message.last {
                 break;
             }
-            message =
-                rest.message().await?.ok_or_else(|| invalid("the stream ended before a message marked `last`"))?;
+            message = rest
+                .message()
+                .await?
+                .ok_or_else(|| invalid("last", "the stream ended before a message marked `last`"))?;
         }
-        if self.count == 0 {
-            return Err(invalid("a batch needs at least one job"));
+        if self.count == 0 && !open {
+            return Err(invalid("jobs", "a batch needs at least one job"));
         }
+        self.api.still_authorized(self.caller).await?;
         Ok(self.api.store.admit_batch(self.batch).await?)
     }
 
-    async fn add(&mut self, jobs: Vec<Job>) -> Result<(), Status> {
-        let mut digests = self.api.digests(jobs.iter().flat_map(|job| &job.inputs)).await?.into_iter();
+    async fn add(&mut self, jobs: &[Job], request_id: Option<&str>) -> Result<(), Status> {
+        if jobs.len() > MAX_JOBS_PER_MESSAGE {
+            return Err(invalid("jobs", format!("one message may have {MAX_JOBS_PER_MESSAGE} jobs")));
+        }
+        let mut digests = self.api.digests(self.caller, jobs.iter().flat_map(|job| &job.inputs)).await?.into_iter();
         let mut names = HashSet::new();
         let mut rows = Vec::with_capacity(jobs.len());
-        for job in &jobs {
+        for job in jobs {
             let inputs: Vec<Digest> = digests.by_ref().take(job.inputs.len()).collect();
-            let row = self.row(job, &inputs).await;
-            rows.push(row.map_err(|status| {
-                Status::new(status.code(), format!("job {}: {}", self.label(job), status.message()))
+            rows.push(self.row(job, &inputs).await.map_err(|status| match status.code() {
+                Code::InvalidArgument => invalid("jobs", format!("job {}: {}", self.label(job), status.message())),
+                _ => status,
             })?);
             if !job.name.is_empty() && !names.insert(&job.name) {
                 return Err(name_taken(&job.name));
             }
             self.count += 1;
         }
-        match self.api.store.add_jobs(self.batch, &rows).await? {
+        match self.api.store.add_jobs(self.batch, &rows, request_id).await? {
             Loaded::Yes => Ok(()),
             Loaded::NameTaken(name) => Err(name_taken(&name)),
-            Loaded::BatchGone => Err(idle_too_long()),
+            Loaded::Refused => Err(closed()),
         }
     }
 
@@ -141,17 +220,21 @@ impl Loader<'_> {
     async fn row(&mut self, job: &Job, inputs: &[Digest]) -> Result<NewJob, Status> {
         let name = Some(&job.name).filter(|name| !name.is_empty());
         if *self.named.get_or_insert(name.is_some()) != name.is_some() {
-            return Err(invalid("either every job has a name, or none has"));
+            return Err(invalid("name", "either every job has a name, or none has"));
         }
-        name.map(|name| check_job_name(name)).transpose().map_err(invalid)?;
+        name.map(|name| check_job_name(name)).transpose().map_err(|why| invalid("name", why))?;
         if inputs.len() != self.settings.inputs.len() {
-            return Err(invalid(format!(
-                "it has {} inputs, and the app reads {:?}",
-                inputs.len(),
-                self.settings.inputs
-            )));
+            return Err(invalid(
+                "inputs",
+                format!("it has {} inputs, and the app reads {:?}", inputs.len(), self.settings.inputs),
+            ));
         }
-        let command_line = command_line::join(&job.args).map_err(invalid)?;
+        let args = [&self.settings.args[..], &job.args].concat();
+        let arguments = settings::encoded_args(&args)?;
+        let needs_launcher = match command_line::join(&args) {
+            Err(why) if self.has_direct_version => return Err(invalid("args", why)),
+            joined => joined.is_err(),
+        };
         let needs = settings::needs(job.resources, self.settings.needs)?;
         let lane = match self.shapes.lane_for(needs) {
             Ok(lane) => lane,
@@ -161,10 +244,21 @@ impl Loader<'_> {
                 lane
             }
         };
-        Ok(NewJob { lane, name: name.cloned(), command_line, inputs: Digest::pack(inputs), fpops: needs.fpops })
+        Ok(NewJob {
+            lane,
+            name: name.cloned(),
+            arguments,
+            needs_launcher,
+            inputs: Digest::pack(inputs),
+            fpops: needs.fpops,
+        })
     }
 }
 
 fn name_taken(name: &str) -> Status {
-    invalid(format!("two jobs are named {name:?}"))
+    invalid("jobs", format!("two jobs are named {name:?}"))
+}
+
+fn closed() -> Status {
+    refusal(Code::FailedPrecondition, "BATCH_CLOSED", "the batch is not open for more jobs")
 }

@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     body::Body,
-    extract::{Path, State},
+    extract::{Path, RawQuery, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -17,7 +17,7 @@ use muster_model::{SMALL_FILE_BYTES, Sha256};
 use muster_proto::{ReadSmallFilesRequest, portal_service_client::PortalServiceClient};
 use muster_runtime::{Grouper, Peer, call};
 
-use crate::Gateway;
+use crate::{Gateway, links::NEVER};
 
 const MAX_FILES_PER_CALL: usize = 256;
 const CACHED_FILES: usize = 4096;
@@ -53,9 +53,11 @@ impl SmallFiles {
 
 pub async fn download(
     State(gateway): State<Arc<Gateway>>,
-    Path((size, name)): Path<(u64, String)>,
+    Path(name): Path<String>,
+    RawQuery(permit): RawQuery,
     request: HeaderMap,
 ) -> Result<Response, StatusCode> {
+    let size = gateway.upload_keys.allowance(&permit.unwrap_or_default(), &name, NEVER).ok_or(StatusCode::NOT_FOUND)?;
     let mut sha256 = [0; 32];
     hex::decode_to_slice(&name, &mut sha256).map_err(|_| StatusCode::NOT_FOUND)?;
     let range = wanted_range(&request, size)?;

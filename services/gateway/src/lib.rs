@@ -46,7 +46,7 @@ pub fn router(Settings { scheduler, api, files, upload_keys }: Settings) -> Rout
         .route("/create_account.php", get(attach::create_account))
         .route("/lookup_account.php", get(attach::look_up_account))
         .route("/scheduler", post(contact::contact))
-        .route("/download/{size}/{sha256}", get(download::download))
+        .route("/download/{sha256}", get(download::download))
         .route("/file_upload_handler", post(upload::upload))
         .with_state(Arc::new(Gateway { scheduler, api, files, upload_keys, small_files, freezer }))
 }

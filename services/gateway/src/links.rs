@@ -1,6 +1,8 @@
 //! Transfer URLs. An upload URL is a permit for one file: `MAX_BYTES.EXPIRY.KEY_ID.MAC`, with the name under the MAC.
 //!
 //! The permit is in the URL, rather than in the field that BOINC has for it, so that it covers the size query too.
+//! A download URL carries one as well, for the file's SHA-256 and with no expiry, so that a guess at a file's content
+//! cannot be checked against the server.
 
 use std::fmt::{self, Display};
 
@@ -12,6 +14,8 @@ use sha2::{Digest, Sha256};
 
 /// A late result is still wanted, and a client keeps trying an upload for this long.
 const GRACE_SECONDS: i64 = 90 * 86_400;
+/// The expiry in a download permit, and the time at which it is checked. As an upload permit it is long expired.
+pub const NEVER: i64 = 0;
 const MAC_BYTES: usize = 16;
 
 /// The first key signs. The others still verify, so that a key can be replaced while tasks are out.
@@ -38,7 +42,7 @@ impl UploadKeys {
         (!secrets.is_empty()).then(|| Self(secrets.iter().map(key).collect()))
     }
 
-    fn permit(&self, name: &str, max_bytes: u64, expiry: i64) -> impl Display {
+    fn permit(&self, name: &str, max_bytes: u64, expiry: i64) -> impl Display + use<'_> {
         let key = &self.0[0];
         let mac = key.mac(name, max_bytes, expiry).finalize().into_bytes();
         fmt::from_fn(move |f| write!(f, "{max_bytes}.{expiry}.{}.{}", key.id, Hex(&mac[..MAC_BYTES])))
@@ -63,7 +67,9 @@ pub struct SignedLinks<'a> {
 
 impl Links for SignedLinks<'_> {
     fn download(&self, file: &FileDigest) -> impl Display {
-        fmt::from_fn(|f| write!(f, "{}download/{}/{}", self.base, file.size, Hex(&file.sha256)))
+        let name = Hex(&file.sha256).to_string();
+        let permit = self.keys.permit(&name, file.size, NEVER);
+        fmt::from_fn(move |f| write!(f, "{}download/{name}?{permit}", self.base))
     }
 
     fn upload(&self, name: &str, max_bytes: u64, deadline: i64) -> impl Display {

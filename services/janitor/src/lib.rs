@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
+use muster_files::Files;
 use muster_runtime::{Pass, sweep};
 use muster_store::Store;
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(3);
 const DISCARD_INTERVAL: Duration = Duration::from_secs(600);
+const CLEAR_INTERVAL: Duration = Duration::from_secs(3);
+const JOBS_PER_CLEARANCE: usize = 1000;
 
-pub fn start(store: Store) {
+pub fn start(store: Store, files: Files) {
+    let clearer = store.clone();
+    sweep("clear retired batches", CLEAR_INTERVAL, move || clear_retired(clearer.clone(), files.clone()));
     let folder = store.clone();
     sweep("fold progress and usage", FOLD_INTERVAL, move || {
         let store = folder.clone();
@@ -26,4 +31,13 @@ pub fn start(store: Store) {
             muster_store::Result::Ok(Pass::Finished)
         }
     });
+}
+
+async fn clear_retired(store: Store, files: Files) -> Result<Pass, tonic::Status> {
+    let Some(clearance) = store.next_clearance(JOBS_PER_CLEARANCE).await? else { return Ok(Pass::Finished) };
+    for key in &clearance.objects {
+        files.delete(key).await?;
+    }
+    store.clear(&clearance).await?;
+    Ok(Pass::More)
 }

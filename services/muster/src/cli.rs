@@ -1,16 +1,23 @@
 //! The command line: a client of the public gRPC API, and nothing more.
 
+mod access;
 mod app;
+mod app_settings;
 mod batch;
 mod connection;
 mod fetch;
 mod files;
+mod fleet;
+mod key;
+mod output;
 mod project;
-mod signing;
+mod publish;
+mod report;
+mod source;
 mod submit;
 
 use std::{
-    io::Write,
+    io::{Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -18,6 +25,7 @@ use anyhow::Context;
 pub use connection::Api;
 pub use files::{LocalFile, upload_missing};
 use muster_runtime::Secret;
+pub use output::Output;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection and output")]
@@ -28,6 +36,9 @@ pub struct Options {
     /// Your token
     #[arg(long, global = true, env = "MUSTER_TOKEN", hide_env_values = true)]
     token: Option<Secret>,
+    /// The authority that signed the api's TLS certificate, in PEM [default: the system's]
+    #[arg(long, global = true, env = "MUSTER_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -40,27 +51,52 @@ pub enum Command {
     App(app::Command),
     /// Submit a batch of jobs
     Submit(submit::Submit),
-    /// Follow a batch and collect its outputs
+    /// Follow and manage batches, and collect their outputs
     #[command(subcommand)]
     Batch(batch::Command),
     /// Show the project's totals
     Status,
     /// Check the stored data against Muster's promises
     Audit,
+    /// Show who changed what, newest first
+    Log(output::Limit),
+    /// Manage tokens for the API
+    #[command(subcommand)]
+    Token(access::TokenCommand),
+    /// Manage the people and programs that submit jobs
+    #[command(subcommand)]
+    Submitter(access::SubmitterCommand),
+    /// Manage volunteers' accounts
+    #[command(subcommand)]
+    Account(fleet::AccountCommand),
+    /// Manage hosts
+    #[command(subcommand)]
+    Host(fleet::HostCommand),
+    /// Manage the code-signing key
+    #[command(subcommand)]
+    Key(key::Command),
 }
 
 impl Command {
     pub async fn run(self, options: Options) -> anyhow::Result<()> {
         let output = options.output();
-        let url =
-            options.api.context("MUSTER_API is not set; `muster up` writes it to the file `env` in its folder")?;
-        let api = Api::connect(&url, options.token.context("MUSTER_TOKEN is not set")?.expose()).await?;
+        // Some key commands are for a machine with no network.
+        if let Self::Key(command) = self {
+            return command.run(&options).await;
+        }
+        let api = &options.connect().await?;
         match self {
-            Self::App(command) => command.run(&api, output).await,
-            Self::Submit(submit) => submit.run(&api, output).await,
-            Self::Batch(command) => command.run(&api, output).await,
-            Self::Status => project::status(&api, output).await,
-            Self::Audit => project::audit(&api, output).await,
+            Self::App(command) => command.run(api, output).await,
+            Self::Submit(submit) => submit.run(api, output).await,
+            Self::Batch(command) => command.run(api, output).await,
+            Self::Status => project::status(api, output).await,
+            Self::Audit => project::audit(api, output).await,
+            Self::Log(limit) => project::log(api, limit, output).await,
+            Self::Token(command) => command.run(api, output).await,
+            Self::Submitter(command) => command.run(api, output).await,
+            Self::Account(command) => command.run(api, output).await,
+            Self::Host(command) => command.run(api, output).await,
+            Self::Key(_) => unreachable!("dealt with above"),
         }
     }
 }
@@ -69,18 +105,31 @@ impl Options {
     pub fn output(&self) -> Output {
         Output { json: self.json }
     }
-}
 
-/// Standard output carries a command's result alone. Progress and warnings go to standard error.
-#[derive(Clone, Copy)]
-pub struct Output {
-    json: bool,
-}
-
-impl Output {
-    pub fn show(self, json: serde_json::Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        Ok(writeln!(std::io::stdout(), "{}", if self.json { json.to_string() } else { text() })?)
+    async fn connect(&self) -> anyhow::Result<Api> {
+        let url = self
+            .api
+            .as_ref()
+            .context("MUSTER_API is not set; `muster up` writes it to the file `env` in its folder")?;
+        Api::connect(url, self.token.as_ref().context("MUSTER_TOKEN is not set")?.expose(), self.ca.as_deref()).await
     }
+}
+
+/// Names the fields that are to change.
+fn mask<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>) -> Option<prost_types::FieldMask> {
+    Some(prost_types::FieldMask {
+        paths: fields.into_iter().filter(|(_, given)| *given).map(|(path, _)| path.into()).collect(),
+    })
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(decoded(file)));
+    text.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Without its byte-order mark, and in UTF-8 if that mark says UTF-16.
+fn decoded(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 /// Muster's folder under an XDG base directory.

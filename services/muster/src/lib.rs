@@ -5,7 +5,7 @@ pub mod server;
 
 use std::num::NonZeroUsize;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A job server for fleets of computers that come and go and cannot be trusted.
 #[derive(Parser)]
@@ -27,6 +27,8 @@ enum Command {
     Migrate(server::Migrate),
     #[command(flatten)]
     Client(cli::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Arguments {
@@ -34,7 +36,7 @@ impl Arguments {
         let threads = match &self.command {
             Command::Up(up) => up.tuning.threads(),
             Command::Serve(serve) => serve.tuning.threads(),
-            Command::Migrate(_) | Command::Client(_) => NonZeroUsize::MIN,
+            _ => NonZeroUsize::MIN,
         };
         let mut builder = match threads.get() {
             1 => tokio::runtime::Builder::new_current_thread(),
@@ -47,6 +49,11 @@ impl Arguments {
                 Command::Serve(serve) => serve.run().await,
                 Command::Migrate(migrate) => migrate.run(self.options.output()).await,
                 Command::Client(command) => command.run(self.options).await,
+                Command::Completions { shell } => {
+                    let mut script = Vec::new();
+                    clap_complete::generate(shell, &mut Self::command(), "muster", &mut script);
+                    Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+                }
             }
         });
         runtime.shutdown_background();

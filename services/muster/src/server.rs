@@ -103,12 +103,13 @@ fn start(
                     outer.spawn(async { Ok(server.await?) });
                 }
                 Role::Api => {
-                    let (public, portal) = muster_api::start(muster_api::Settings {
+                    let (mut public, portal) = muster_api::start(muster_api::Settings {
                         store: parts.store()?,
                         files: parts.files()?,
                         feeder: parts.peer(Role::Feeder)?,
                         operator_token: parts.operator_token()?,
                     });
+                    public.tls = tuning.tls()?;
                     internal.add_internal(portal, &token);
                     outer.spawn(public.serve(api.take().context("no listener")?, stop.clone()));
                 }
@@ -134,7 +135,7 @@ fn start(
                 }
                 Role::Validator => internal.add_internal(muster_validator::start(), &token),
                 Role::Credit => internal.add_internal(muster_credit::start(parts.store()?), &token),
-                Role::Janitor => muster_janitor::start(parts.store()?),
+                Role::Janitor => muster_janitor::start(parts.store()?, parts.files()?),
             }
             Ok(())
         };

@@ -37,7 +37,28 @@ pub struct Lanes {
 #[derive(Default)]
 struct Directory {
     version: String,
-    lanes: Vec<Arc<Lane>>,
+    /// By submitter, then by priority from the highest.
+    lanes: Vec<Vec<Vec<Arc<Lane>>>>,
+}
+
+impl Directory {
+    fn new(version: String, mut lanes: Vec<Lane>) -> Self {
+        lanes.sort_by_key(|lane| (lane.owner, std::cmp::Reverse(lane.priority), lane.id));
+        let tier = |lanes: &[Lane]| lanes.iter().cloned().map(Arc::new).collect();
+        let tiers = |lanes: &[Lane]| lanes.chunk_by(|a, b| a.priority == b.priority).map(tier).collect();
+        Self { version, lanes: lanes.chunk_by(|a, b| a.owner == b.owner).map(tiers).collect() }
+    }
+
+    /// Submitters take turns to come first, and so do a submitter's lanes of one priority. A small batch therefore
+    /// does not wait for a large one.
+    fn in_order(&self, turn: usize) -> impl Iterator<Item = &Arc<Lane>> {
+        fn rotated<T>(items: &[T], turn: usize) -> impl Iterator<Item = &T> {
+            let (before, after) = items.split_at(turn % items.len().max(1));
+            after.iter().chain(before)
+        }
+        let own_turn = turn / self.lanes.len().max(1);
+        rotated(&self.lanes, turn).flatten().flat_map(move |tier| rotated(tier, own_turn))
+    }
 }
 
 /// What one contact has learnt so far.
@@ -102,13 +123,11 @@ impl Lanes {
 
     /// Candidates for what the host still wants. None means that no lane has any for it.
     pub async fn pick(&self, search: &mut Search, work: &Work<'_>) -> Result<Vec<Pick>, Status> {
-        // Lanes take turns to come first, so that a small batch does not wait for a large one.
         let turn = self.turn.fetch_add(1, Ordering::Relaxed);
         let mut reloads = 0;
         while reloads < MAX_RELOADS {
             let directory = self.directory();
-            let (before, after) = directory.lanes.split_at(turn % directory.lanes.len().max(1));
-            let lanes = search.offers(after.iter().chain(before), work);
+            let lanes = search.offers(directory.in_order(turn), work);
             let offers: Vec<Offer> = lanes.iter().map(|(lane, _)| search.offer(lane, work)).collect();
             // Even with no offers, this is how a new lane is noticed.
             let Some(leases) = self.cache.lease(&directory.version, work.appetite, &offers).await? else {
@@ -162,9 +181,7 @@ impl Lanes {
             call!(self.feeder, FeederServiceClient::refill, RefillRequest::default()).await?;
             fresh = self.cache.directory().await?;
         }
-        fresh.lanes.sort_by_key(|lane| lane.id);
-        let directory = Directory { version: fresh.version, lanes: fresh.lanes.into_iter().map(Arc::new).collect() };
-        *self.directory.lock().expect("no holder panics") = Arc::new(directory);
+        *self.directory.lock().expect("no holder panics") = Arc::new(Directory::new(fresh.version, fresh.lanes));
         Ok(())
     }
 }

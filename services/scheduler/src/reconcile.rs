@@ -1,6 +1,7 @@
 //! Mends the differences between the tasks that a host has and those that it should have.
 
-use muster_model::{ResultId, ResultState, TaskName, VolunteerId};
+use muster_model::{Lane, ResultId, ResultState, TaskName, VolunteerId};
+use muster_store::contacts::Resend;
 use tonic::Status;
 
 use crate::{Scheduler, rules, work::Work};
@@ -32,23 +33,45 @@ impl Scheduler {
 
     /// Sends lost tasks again, or has them time out at once where that is no use.
     pub(crate) async fn resend(&self, lost: &[ResultId], work: &mut Work<'_>) -> Result<(), Status> {
-        if lost.is_empty() {
-            return Ok(());
-        }
-        let lost = self.store.lost_results(&lost[..lost.len().min(rules::MAX_TASKS_PER_REPLY as usize)]).await?;
-        let lanes = self.store.lanes(&lost.iter().map(|result| result.lane_id).collect::<Vec<_>>()).await?;
         let mut hopeless = Vec::new();
-        for result in lost {
-            match lanes.iter().find(|lane| lane.id == result.lane_id) {
-                Some(lane) if rules::worth_resending(&result, lane, work.catalogue, work.machine) => {
-                    work.add(lane, result.version_id, result.sent);
-                }
-                _ => hopeless.push(result.sent.task.id),
+        for (result, lane) in self.with_lanes(&lost[..lost.len().min(rules::MAX_TASKS_PER_REPLY as usize)]).await? {
+            match lane.filter(|lane| rules::worth_resending(&result, lane, work.catalogue, work.machine)) {
+                Some(lane) => work.add(&lane, result.version_id, result.sent),
+                None => hopeless.push(result.sent.task.id),
             }
         }
         if !hopeless.is_empty() {
             self.store.write_off(&hopeless).await?;
         }
         Ok(())
+    }
+
+    /// Repeats tasks that the host has, which is how a client learns of a later deadline or a new signature.
+    pub(crate) async fn refresh(&self, changed: &[ResultId], work: &mut Work<'_>) -> Result<(), Status> {
+        if changed.is_empty() {
+            return Ok(());
+        }
+        // First, so that an extension made meanwhile is either read here or marked again.
+        self.store.extensions_told(changed).await?;
+        for (result, lane) in self.with_lanes(changed).await? {
+            if let Some(lane) = lane {
+                work.repeat(&lane, result.version_id, result.sent);
+            }
+        }
+        Ok(())
+    }
+
+    /// A result has no lane if its batch is no longer running.
+    async fn with_lanes(&self, ids: &[ResultId]) -> Result<Vec<(Resend, Option<Lane>)>, Status> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let results = self.store.to_resend(ids).await?;
+        let lanes = self.store.lanes(&results.iter().map(|result| result.lane_id).collect::<Vec<_>>()).await?;
+        let with_lane = |result: Resend| {
+            let lane = lanes.iter().find(|lane| lane.id == result.lane_id).cloned();
+            (result, lane)
+        };
+        Ok(results.into_iter().map(with_lane).collect())
     }
 }

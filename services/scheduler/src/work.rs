@@ -23,13 +23,19 @@ impl<'a> Work<'a> {
         rules::asks_for_work(&self.appetite) && self.appetite.max_tasks > 0
     }
 
+    /// Adds a task that the host does not have.
     pub fn add(&mut self, lane: &Lane, version: VersionId, sent: Sent) {
         self.appetite =
             rules::after_sending(self.appetite, self.machine.seconds_for(sent.fpops as u64), lane.needs.disk_bytes);
+        self.repeat(lane, version, sent);
+    }
+
+    /// Adds a task that takes up none of the host's appetite, because it has it already.
+    pub fn repeat(&mut self, lane: &Lane, version: VersionId, sent: Sent) {
         let task = Task {
             name: sent.task.to_string(),
             workunit_name: workunit_name(sent.task.id.workunit(), lane.salt),
-            command_line: sent.command_line,
+            arguments: sent.arguments,
             inputs: Digest::unpack(&sent.inputs).map(Into::into).collect(),
             fpops: sent.fpops as f64,
             // Estimates are often far out, so only a task that cannot meet its deadline is stopped.
@@ -45,7 +51,7 @@ impl<'a> Work<'a> {
     fn group(&self, lane: &Lane, version: VersionId, first: Task) -> Option<TaskGroup> {
         let app = self.catalogue.app(lane.app)?;
         let version = app.versions.iter().rfind(|candidate| candidate.id == version)?;
-        let program = version.files.iter().map(|file| SignedFile {
+        let program = version.build.files.iter().map(|file| SignedFile {
             name: file.name.clone(),
             digest: Some(file.digest.into()),
             signature: file.signature.clone().into(),
@@ -65,6 +71,8 @@ impl<'a> Work<'a> {
                 .map(|output| ExpectedOutput { name: output.name.clone(), max_bytes: output.max_bytes })
                 .collect(),
             tasks: vec![first],
+            plan_class: version.plan_class.clone(),
+            launched: version.build.launched,
         })
     }
 

@@ -28,6 +28,11 @@ pub struct Ruling {
 }
 
 impl Copy {
+    fn has_gone_wrong(&self) -> bool {
+        matches!(self.state, ResultState::Error | ResultState::TimedOut | ResultState::Aborted)
+            || matches!(self.verdict, Verdict::Invalid | Verdict::Unusable)
+    }
+
     fn is_undecided(&self) -> bool {
         self.state == ResultState::Success && !self.verdict.is_final()
     }
@@ -68,7 +73,17 @@ impl Workunit {
             copies.iter_mut().filter(|copy| copy.is_undecided()).for_each(|copy| copy.verdict = Verdict::Unchecked);
         }
         let changed = copies.iter().zip(&self.copies).filter(|(now, before)| now.verdict != before.verdict);
-        Transition { state, wanted, canonical, verdicts: changed.map(|(copy, _)| (copy.id, copy.verdict)).collect() }
+        // Copies that are aborted because nobody wants them are no news to the submitter.
+        let abandoned = matches!(state, WorkunitState::Cancelled | WorkunitState::Retried);
+        let disputed = |copy: &Copy| matches!(copy.verdict, Verdict::Inconclusive | Verdict::Unchecked);
+        let failures = copies.iter().filter(|copy| !abandoned && (copy.has_gone_wrong() || disputed(copy)));
+        Transition {
+            state,
+            wanted,
+            canonical,
+            verdicts: changed.map(|(copy, _)| (copy.id, copy.verdict)).collect(),
+            failures: failures.map(|copy| copy.id).collect(),
+        }
     }
 }
 
@@ -169,9 +184,16 @@ mod tests {
         let ruling = Ruling { verdicts: vec![], canonical: Some(ResultId(1)) };
         let cancelled = workunit(Cancelled, "pp").advance(&ruling);
         let unchecked = vec![(ResultId(0), Verdict::Unchecked), (ResultId(1), Verdict::Unchecked)];
-        assert_eq!(cancelled, Transition { state: Cancelled, wanted: 0, canonical: None, verdicts: unchecked });
+        assert_eq!(
+            cancelled,
+            Transition { state: Cancelled, wanted: 0, canonical: None, verdicts: unchecked, failures: vec![] }
+        );
         let done = workunit(Done, "vveeeet").advance(&ruling);
-        assert_eq!(done, Transition { state: Done, wanted: 0, canonical: Some(ResultId(0)), verdicts: vec![] });
+        let failures = (2..7).map(ResultId).collect();
+        assert_eq!(
+            done,
+            Transition { state: Done, wanted: 0, canonical: Some(ResultId(0)), verdicts: vec![], failures }
+        );
     }
 
     proptest! {

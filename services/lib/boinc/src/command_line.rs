@@ -2,6 +2,9 @@
 //!
 //! The client splits at white space, and takes a quote of either kind at the start of a word to run to its twin.
 //! There are no escapes. It also saves the line to its state file unescaped, and reads it back as XML.
+//! A program under the launcher is spared all this: its arguments travel [encoded](encode).
+
+pub use muster_launcher::{decode, encode};
 
 use crate::scan::entity;
 
@@ -12,7 +15,7 @@ const MAX_ARGS: usize = 90;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsendable {
-    #[error("the argument {arg:?} has {what}, which a BOINC client cannot pass on unchanged")]
+    #[error("the argument {arg:?} has {what}, which a BOINC client cannot pass on unchanged without the launcher")]
     Argument { arg: String, what: &'static str },
     #[error("a BOINC client takes at most {MAX_ARGS} arguments")]
     TooMany,

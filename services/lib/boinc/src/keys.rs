@@ -54,6 +54,11 @@ fn number(bytes: &[u8]) -> BoxedUint {
 pub struct PublicKey(rsa::PublicKey);
 
 impl PublicKey {
+    /// What the key before must sign, for a client to adopt this one.
+    pub fn endorsed_text(&self) -> String {
+        self.to_string().trim_end().to_owned()
+    }
+
     pub fn verifies(&self, md5: &[u8; 16], signature: &[u8]) -> bool {
         self.0.verify(Pkcs1v15Sign::new_unprefixed(), hex::encode(md5).as_bytes(), signature).is_ok()
     }

@@ -2,9 +2,11 @@
 
 use std::{collections::HashSet, fmt::Display};
 
+use muster_launcher as launcher;
 use muster_proto::{ContactResponse, ExpectedOutput, FileDigest, SignedFile, Task, TaskGroup};
 
 use crate::{
+    command_line,
     keys::HexBlock,
     write::{Hex, Xml},
 };
@@ -45,6 +47,9 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
         if !reply.code_sign_key.is_empty() {
             xml.element("code_sign_key", |xml| xml.text(&reply.code_sign_key));
         }
+        if !reply.key_endorsement.is_empty() {
+            xml.element("code_sign_key_signature", |xml| xml.text(HexBlock(&reply.key_endorsement)));
+        }
         reply.messages.iter().for_each(|text| message(xml, "low", text));
         for (element, names) in [
             ("result_ack", &reply.acknowledged),
@@ -55,7 +60,7 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
         }
         let (mut versions, mut inputs) = (HashSet::new(), HashSet::new());
         for group in &reply.work {
-            if versions.insert((&group.app, group.version)) {
+            if versions.insert((&group.app, group.version, &group.platform, &group.plan_class)) {
                 version(xml, group, links);
             }
             for task in &group.tasks {
@@ -116,6 +121,7 @@ fn version(xml: &mut Xml, group: &TaskGroup, links: &impl Links) {
         xml.leaf("app_name", &group.app);
         xml.leaf("version_num", group.version);
         xml.leaf("platform", &group.platform);
+        xml.leaf("plan_class", &group.plan_class);
         xml.leaf("api_version", API_VERSION);
         xml.leaf("avg_ncpus", 1);
         xml.leaf("flops", group.flops as u64);
@@ -126,7 +132,12 @@ fn version(xml: &mut Xml, group: &TaskGroup, links: &impl Links) {
                     xml.flag("main_program");
                 });
             } else {
-                file_ref(xml, program_name(file, digest), &file.name);
+                let role = match position {
+                    1 => launcher::PROGRAM,
+                    _ if file.executable => launcher::EXECUTABLE,
+                    _ => launcher::INPUT,
+                };
+                file_ref(xml, group, program_name(file, digest), role, &file.name);
             }
         }
     });
@@ -149,9 +160,15 @@ fn workunit(xml: &mut Xml, group: &TaskGroup, task: &Task) {
         xml.leaf("rsc_fpops_bound", task.fpops_limit as u128);
         xml.leaf("rsc_memory_bound", group.memory_bytes);
         xml.leaf("rsc_disk_bound", group.disk_bytes);
-        xml.leaf("command_line", &task.command_line);
+        if group.launched {
+            xml.leaf("command_line", format_args!("{}{}", launcher::ARGUMENTS, task.arguments));
+        } else {
+            // Arguments that cannot be joined are never sent with such a version.
+            let joined = launcher::decode(&task.arguments).and_then(|args| command_line::join(&args).ok());
+            xml.leaf("command_line", joined.unwrap_or_default());
+        }
         for (file, name) in task.inputs.iter().zip(&group.input_names) {
-            file_ref(xml, Hex(&file.sha256), name);
+            file_ref(xml, group, Hex(&file.sha256), launcher::INPUT, name);
         }
     });
 }
@@ -175,18 +192,23 @@ fn result(xml: &mut Xml, group: &TaskGroup, task: &Task, links: &impl Links) {
         xml.leaf("wu_name", &task.workunit_name);
         xml.leaf("report_deadline", task.deadline);
         xml.leaf("platform", &group.platform);
+        xml.leaf("plan_class", &group.plan_class);
         xml.leaf("version_num", group.version);
         // Left to itself, a client sits on a finished task for up to an hour.
         xml.flag("report_immediately");
-        outputs.iter().for_each(|(name, output)| file_ref(xml, name, &output.name));
+        outputs.iter().for_each(|(name, output)| file_ref(xml, group, name, launcher::OUTPUT, &output.name));
     });
 }
 
-/// Without `copy_file` the program would find a link file that only BOINC's library follows.
-fn file_ref(xml: &mut Xml, file_name: impl Display, open_name: &str) {
+fn file_ref(xml: &mut Xml, group: &TaskGroup, file_name: impl Display, launcher_role: &str, open_name: &str) {
     xml.element("file_ref", |xml| {
         xml.leaf("file_name", file_name);
-        xml.leaf("open_name", open_name);
-        xml.flag("copy_file");
+        if group.launched {
+            xml.leaf("open_name", format_args!("{launcher_role}{open_name}"));
+        } else {
+            xml.leaf("open_name", open_name);
+            // Otherwise the program would find a link file, which not every BOINC-aware program follows.
+            xml.flag("copy_file");
+        }
     });
 }

@@ -109,6 +109,7 @@ fn read_host(info: Element, host: &mut HostInfo, room: &mut HostRoom) -> Result<
             b"domain_name" => host.name = child.text()?,
             b"os_name" => host.os = child.text()?,
             b"p_model" => host.cpu_model = child.text()?,
+            b"p_features" => host.cpu_features = child.text()?,
             b"p_ncpus" => host.cpus = child.amount()? as u32,
             b"p_fpops" => host.flops = child.amount()?,
             b"m_nbytes" => host.memory_bytes = child.amount()?,

@@ -19,7 +19,7 @@ pub enum Malformed {
 }
 
 /// Longer text is cut. No field that Muster reads this way needs more.
-const MAX_TEXT_BYTES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 8192;
 
 pub struct Scanner<'a> {
     rest: &'a [u8],

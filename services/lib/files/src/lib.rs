@@ -85,8 +85,12 @@ impl Files {
         Ok(found.into_stream().err_into().boxed())
     }
 
+    /// A file that is already gone is no failure.
     pub async fn delete(&self, key: &str) -> Result<()> {
-        Ok(self.store.delete(&key.into()).await?)
+        match self.store.delete(&key.into()).await.map_err(Error::from) {
+            Err(Error::NotFound) => Ok(()),
+            other => other,
+        }
     }
 
     /// Begins a file that goes to `key` if it turns out to be large.

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, Digest, Holder, HostId, Needs, VersionId, VolunteerId};
+use crate::{AppId, Digest, Holder, HostId, Needs, SubmitterId, VersionId, VolunteerId};
 
 /// An app's settings. A batch keeps a copy, so that changing the app leaves its jobs alone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AppSettings {
+    /// These come before each job's own.
+    pub args: Vec<String>,
     pub inputs: Vec<String>,
     pub outputs: Vec<OutputSpec>,
     pub replication: Replication,
@@ -50,6 +52,7 @@ impl Distinct {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct App {
     pub id: AppId,
+    pub owner_id: SubmitterId,
     pub name: String,
     pub settings: AppSettings,
     /// Oldest first.
@@ -61,8 +64,38 @@ pub struct Version {
     pub id: VersionId,
     pub number: u32,
     pub platform: String,
-    /// The first is the program that the client starts.
+    pub plan_class: String,
+    pub state: VersionState,
+    pub build: Build,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+#[serde(rename_all = "snake_case")]
+#[sqlx(type_name = "version_state", rename_all = "snake_case")]
+pub enum VersionState {
+    Active,
+    Beta,
+    Deprecated,
+}
+
+/// What a version is made of, and what it asks of a host.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Build {
+    /// The first is the one that the client starts.
     pub files: Vec<VersionFile>,
+    /// Whether that is the launcher, and the second the program.
+    pub launched: bool,
+    pub cpu_features: Vec<String>,
+}
+
+/// A code-signing key that the project has had.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SigningKey {
+    /// The public half, in BOINC's format.
+    pub text: String,
+    /// The signature of that text by the key before. Empty for the first.
+    #[serde(with = "hex")]
+    pub endorsement: Vec<u8>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,8 +113,8 @@ pub struct Catalogue {
     pub generation: i64,
     pub project_name: String,
     pub master_url: String,
-    /// Unset until the first version is published.
-    pub code_sign_key: Option<String>,
+    /// Oldest first. Empty until the first version is published.
+    pub code_sign_keys: Vec<SigningKey>,
     /// Sorted by id.
     pub apps: Vec<App>,
 }

@@ -16,6 +16,10 @@ pub struct HostDescription {
     /// Of one processor.
     pub flops: u64,
     pub memory_bytes: u64,
+    /// As much of that as the volunteer allows.
+    pub usable_memory_bytes: u64,
+    /// Separated by spaces.
+    pub cpu_features: String,
     pub client_version: String,
 }
 

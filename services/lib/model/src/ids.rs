@@ -21,6 +21,8 @@ macro_rules! ids {
 
 ids! {
     AppId(i64);
+    SubmitterId(i64);
+    TokenId(i64);
     VersionId(i64);
     QueueId(i64);
     BatchId(i64);

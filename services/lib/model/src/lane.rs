@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, AppSettings, BatchId, Holder, LaneId, QueueId, WorkunitId};
+use crate::{
+    App, AppId, AppSettings, BatchId, Holder, HostDescription, LaneId, QueueId, SubmitterId, Version, VersionState,
+    WorkunitId,
+};
 
 /// What a job asks of a host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +28,35 @@ pub struct Lane {
     /// Enough for any job in the lane.
     pub needs: Needs,
     pub settings: AppSettings,
+    pub owner: SubmitterId,
+    pub priority: i32,
+    pub pinned_version: Option<u32>,
+    /// Some of the batch's arguments would not reach a program unchanged without the launcher.
+    pub needs_launcher: bool,
+}
+
+impl Lane {
+    /// Whether `version` may run this lane's jobs on some host.
+    pub fn admits(&self, version: &Version) -> bool {
+        version.state != VersionState::Deprecated
+            && self.pinned_version.is_none_or(|number| number == version.number)
+            && (version.build.launched || !self.needs_launcher)
+    }
+
+    /// For the first of the host's platforms that has any: the newest version that it can run, and of those the one
+    /// that makes most of its processor.
+    pub fn version_for<'a>(&self, app: &'a App, host: &HostDescription, beta_tester: bool) -> Option<&'a Version> {
+        let has = |feature: &String| host.cpu_features.split(' ').any(|has| has.eq_ignore_ascii_case(feature));
+        let runs = |version: &&Version| {
+            self.admits(version)
+                && (beta_tester || version.state == VersionState::Active)
+                && version.build.cpu_features.iter().all(has)
+        };
+        host.platforms.iter().find_map(|platform| {
+            let versions = app.versions.iter().filter(|version| version.platform == *platform).filter(runs);
+            versions.max_by_key(|version| (version.number, version.build.cpu_features.len()))
+        })
+    }
 }
 
 /// A workunit that wants copies.

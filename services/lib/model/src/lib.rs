@@ -1,5 +1,6 @@
 //! Muster's ids, states and records. No I/O.
 
+mod access;
 mod app;
 mod credit;
 mod digest;
@@ -9,6 +10,7 @@ mod lane;
 mod names;
 mod workunit;
 
+pub use access::*;
 pub use app::*;
 pub use credit::*;
 pub use digest::*;

@@ -1,4 +1,4 @@
-//! The states of workunits and results.
+//! The states of batches, workunits and results.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "workunit_state", rename_all = "snake_case")]
@@ -11,6 +11,19 @@ pub enum WorkunitState {
     NoAgreement,
     TooManyCopies,
     Cancelled,
+    /// A new workunit has taken over its job.
+    Retried,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "batch_state", rename_all = "snake_case")]
+pub enum BatchState {
+    /// Visible to nobody.
+    Loading,
+    Running,
+    Finished,
+    Cancelled,
+    Retired,
 }
 
 /// A result is created when it is sent, so it is never unsent.

@@ -13,7 +13,7 @@ use tonic::{
     metadata::MetadataMap,
     server::NamedService,
     service::{RoutesBuilder, interceptor::InterceptedService},
-    transport::{Server, server::TcpIncoming},
+    transport::{Server, ServerTlsConfig, server::TcpIncoming},
 };
 use tonic_health::ServingStatus;
 use tower::Service;
@@ -46,6 +46,7 @@ impl<S> GrpcService for S where
 pub struct Services {
     routes: RoutesBuilder,
     names: Vec<&'static str>,
+    pub tls: Option<ServerTlsConfig>,
 }
 
 /// The token that a call carries.
@@ -93,7 +94,8 @@ impl Services {
                 health.set_service_status(name, ServingStatus::NotServing).await;
             }
         };
-        Server::builder()
+        self.tls
+            .map_or_else(|| Ok(Server::builder()), |tls| Server::builder().tls_config(tls))?
             .trace_fn(telemetry::span_of_call)
             .add_routes(self.routes.routes())
             .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stopping)

@@ -1,13 +1,43 @@
 -- docs/architecture.md says who writes each table and in what order rows are locked.
 -- Tables that every job writes have no foreign keys, which would lock their parents' rows: the audit checks them.
 
+-- Access
+
+CREATE TABLE submitter (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL UNIQUE,
+    groups text[] NOT NULL DEFAULT '{}',
+    disabled boolean NOT NULL DEFAULT false
+);
+INSERT INTO submitter (name) VALUES ('operator');
+
+CREATE TYPE scope AS ENUM ('read', 'submit', 'apps', 'admin');
+
+CREATE TABLE token (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    submitter_id bigint NOT NULL REFERENCES submitter,
+    sha256 bytea NOT NULL UNIQUE,
+    scopes scope[] NOT NULL,
+    expires_at timestamptz NOT NULL,
+    revoked boolean NOT NULL DEFAULT false
+);
+
+-- Written in the transaction of the change itself.
+CREATE TABLE change_log (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    made_at timestamptz NOT NULL DEFAULT now(),
+    submitter_id bigint NOT NULL REFERENCES submitter,
+    token_id bigint NOT NULL,
+    action text NOT NULL
+);
+
 -- Catalogue
 
 CREATE TABLE project (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     name text NOT NULL,
     master_url text NOT NULL,
-    code_sign_key text,
+    code_sign_keys jsonb NOT NULL DEFAULT '[]',
     -- Rises with every change to the catalogue.
     generation bigint NOT NULL DEFAULT 1
 );
@@ -15,16 +45,21 @@ CREATE TABLE project (
 CREATE TABLE app (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text NOT NULL UNIQUE,
+    owner_id bigint NOT NULL REFERENCES submitter,
     settings jsonb NOT NULL
 );
+
+CREATE TYPE version_state AS ENUM ('active', 'beta', 'deprecated');
 
 CREATE TABLE app_version (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     app_id bigint NOT NULL REFERENCES app,
     number integer NOT NULL,
     platform text NOT NULL,
-    files jsonb NOT NULL,
-    UNIQUE (app_id, number)
+    plan_class text NOT NULL,
+    state version_state NOT NULL,
+    build jsonb NOT NULL,
+    UNIQUE (app_id, number, platform, plan_class)
 );
 
 CREATE TABLE queue (
@@ -43,6 +78,13 @@ CREATE TABLE file (
     content bytea
 ) WITH (toast_tuple_target = 8160);
 
+-- Who has shown that they have a file, by uploading it.
+CREATE TABLE file_owner (
+    sha256 bytea NOT NULL,
+    submitter_id bigint NOT NULL,
+    PRIMARY KEY (sha256, submitter_id)
+);
+
 -- A digest is 56 bytes: SHA-256, MD5 and size. A list of them is stored end to end.
 CREATE FUNCTION sha256s_of(digests bytea) RETURNS SETOF bytea LANGUAGE sql IMMUTABLE AS
     'SELECT substring(digests FROM start FOR 32) FROM generate_series(1, length(digests), 56) AS start';
@@ -51,12 +93,14 @@ CREATE FUNCTION sha256s_of(digests bytea) RETURNS SETOF bytea LANGUAGE sql IMMUT
 
 CREATE TABLE volunteer (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    email text NOT NULL UNIQUE,
+    email text UNIQUE,
     name text NOT NULL,
-    -- Argon2 over the hash that clients send.
-    password text NOT NULL,
+    -- Argon2 over the hash that clients send. Unset for an account that an operator made.
+    password text,
     -- In clear, because lookup_account.php must give it back. It can only fetch and return work.
     account_key text NOT NULL UNIQUE,
+    beta boolean NOT NULL DEFAULT false,
+    banned boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now()
 );
 
@@ -68,6 +112,7 @@ CREATE TABLE host (
     fingerprint bigint NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     contacted_at timestamptz NOT NULL DEFAULT now(),
+    banned boolean NOT NULL DEFAULT false,
     cpid text NOT NULL,
     description jsonb NOT NULL
 ) WITH (fillfactor = 80);
@@ -75,34 +120,65 @@ CREATE INDEX host_by_cpid ON host (cpid);
 
 -- Work
 
-CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished');
+CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished', 'cancelled', 'retired');
 
 CREATE TABLE batch (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     app_id bigint NOT NULL REFERENCES app,
     queue_id bigint NOT NULL REFERENCES queue,
+    owner_id bigint NOT NULL REFERENCES submitter,
     -- A batch that is loading is visible to nobody.
     state batch_state NOT NULL DEFAULT 'loading',
     name text NOT NULL,
     idempotency_key text,
     salt bigint NOT NULL,
     settings jsonb NOT NULL,
+    priority integer NOT NULL,
+    pinned_version integer,
+    open boolean NOT NULL,
+    needs_launcher boolean NOT NULL DEFAULT false,
+    -- Whether its jobs have names of their own. Unset until it has a job.
+    named boolean,
     total bigint NOT NULL DEFAULT 0,
-    -- These three lag: add the rows of batch_progress.
+    -- These four lag: add the rows of batch_progress. A retry lowers `failed`, but nothing lowers `completions`.
     done bigint NOT NULL DEFAULT 0,
     failed bigint NOT NULL DEFAULT 0,
+    completions bigint NOT NULL DEFAULT 0,
     credit bigint NOT NULL DEFAULT 0,
+    -- How many jobs of a retired batch have had their outputs deleted.
+    cleared bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL DEFAULT now(),
-    loaded_at timestamptz NOT NULL DEFAULT now()
+    loaded_at timestamptz NOT NULL DEFAULT now(),
+    -- Cancelling writes nothing else. A workunit that is still open in such a batch counts as cancelled.
+    cancelled_at timestamptz
 );
-CREATE UNIQUE INDEX batch_by_idempotency_key ON batch (idempotency_key) WHERE state <> 'loading';
-CREATE INDEX batch_unfinished ON batch (state) WHERE state <> 'finished';
+CREATE UNIQUE INDEX batch_by_idempotency_key ON batch (idempotency_key, owner_id) WHERE state <> 'loading';
+CREATE INDEX batch_by_state ON batch (state);
+
+-- The request ids of the appends that an open batch has had.
+CREATE TABLE batch_append (
+    batch_id bigint NOT NULL,
+    request_id text NOT NULL,
+    PRIMARY KEY (batch_id, request_id)
+);
 
 CREATE TABLE batch_progress (
     batch_id bigint NOT NULL,
     done bigint NOT NULL DEFAULT 0,
     failed bigint NOT NULL DEFAULT 0,
-    credit bigint NOT NULL DEFAULT 0
+    credit bigint NOT NULL DEFAULT 0,
+    -- Those that are counted as done or failed.
+    workunit_ids bigint[] NOT NULL DEFAULT '{}',
+    made_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- The order in which a batch's workunits ended. Places are given out as progress is folded, so they have no gaps.
+CREATE TABLE completion (
+    batch_id bigint NOT NULL,
+    first_place bigint NOT NULL,
+    workunit_ids bigint[] NOT NULL,
+    made_at timestamptz NOT NULL,
+    PRIMARY KEY (batch_id, first_place)
 );
 
 -- Summed, the slots that each batch holds in its queue.
@@ -119,13 +195,15 @@ CREATE TABLE lane (
 );
 CREATE INDEX lane_by_batch ON lane (batch_id);
 
-CREATE TYPE workunit_state AS ENUM ('open', 'done', 'too_many_errors', 'no_agreement', 'too_many_copies', 'cancelled');
+CREATE TYPE workunit_state AS ENUM (
+    'open', 'done', 'too_many_errors', 'no_agreement', 'too_many_copies', 'cancelled', 'retried'
+);
 
 CREATE TABLE workunit (
     id bigint GENERATED ALWAYS AS IDENTITY (CACHE 100) PRIMARY KEY,
     batch_id bigint NOT NULL,
-    -- Its position in the batch, from 0.
-    number bigint NOT NULL,
+    -- Its job's position in the batch, from 0. A retry hands it on to the new workunit.
+    number bigint,
     lane_id bigint NOT NULL,
     -- The queue that its copies are charged to.
     queue_id bigint NOT NULL,
@@ -140,7 +218,8 @@ CREATE TABLE workunit (
     holders integer[] NOT NULL DEFAULT '{}',
     -- Unset if the job goes by its number.
     name text,
-    command_line text NOT NULL,
+    -- In the launcher's encoding.
+    arguments text NOT NULL,
     inputs bytea NOT NULL
 );
 CREATE UNIQUE INDEX workunit_by_batch ON workunit (batch_id, number);
@@ -150,6 +229,7 @@ CREATE INDEX workunit_wanting ON workunit (lane_id, number) WHERE wanted > 0;
 CREATE TABLE job_name (
     batch_id bigint NOT NULL,
     name text COLLATE "C" NOT NULL,
+    number bigint NOT NULL,
     PRIMARY KEY (batch_id, name)
 );
 
@@ -176,11 +256,20 @@ CREATE TABLE result (
     exit_status integer,
     -- Whether it had timed out when it was reported.
     late boolean,
+    -- Its host has yet to hear of a later deadline.
+    extended boolean NOT NULL DEFAULT false,
     stderr text
 );
 CREATE INDEX result_held ON result (host_id) WHERE state = 'in_progress';
 -- The second condition is always true. It keeps the planner from answering a search by host from this index.
 CREATE INDEX result_by_deadline ON result (deadline) WHERE state = 'in_progress' AND deadline IS NOT NULL;
+
+-- The results that have gone wrong, so that they can be found without reading the rest.
+CREATE TABLE failure (
+    batch_id bigint NOT NULL,
+    result_id bigint NOT NULL,
+    PRIMARY KEY (batch_id, result_id)
+);
 
 -- A row is written once, and that freezes the file.
 CREATE TABLE output (

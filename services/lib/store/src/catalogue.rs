@@ -1,11 +1,26 @@
-//! The project, its apps and their versions. Every change raises the generation in the same statement.
+//! The project, its apps and their versions.
+//!
+//! A change is made only if the catalogue is still at the generation that it was checked against, and raises it.
 
 use std::sync::{Arc, Mutex};
 
-use muster_model::{AppId, AppSettings, Catalogue, VersionFile};
+use muster_model::{AppId, AppSettings, Build, Catalogue, SigningKey, Version, VersionId, VersionState};
 use sqlx::{query_as, types::Json};
 
-use crate::{Result, Store};
+use crate::{Result, Statement, Store, changes::Change, each};
+
+/// A statement that makes `$change` if the generation is still `$1`, and stores the keys `$2`.
+macro_rules! revision {
+    ($change:literal) => {
+        concat!(
+            "WITH raised AS (
+                UPDATE project SET generation = generation + 1, code_sign_keys = $2 WHERE generation = $1 RETURNING generation
+            ), changed AS (",
+            $change,
+            ") SELECT generation FROM raised"
+        )
+    };
+}
 
 /// The latest catalogue that a service has needed.
 #[derive(Default)]
@@ -41,10 +56,10 @@ impl Store {
 
     async fn catalogue(&self) -> Result<Catalogue> {
         let sql = "SELECT jsonb_build_object(
-                'generation', generation, 'project_name', name, 'master_url', master_url, 'code_sign_key', code_sign_key,
+                'generation', generation, 'project_name', name, 'master_url', master_url, 'code_sign_keys', code_sign_keys,
                 'apps', ARRAY(
                     SELECT to_jsonb(app) || jsonb_build_object('versions', ARRAY(
-                        SELECT to_jsonb(app_version) FROM app_version WHERE app_id = app.id ORDER BY number
+                        SELECT to_jsonb(app_version) FROM app_version WHERE app_id = app.id ORDER BY number, id
                     ))
                     FROM app ORDER BY id
                 )
@@ -52,28 +67,68 @@ impl Store {
         Ok(self.one::<(Json<Catalogue>,)>(query_as(sql)).await?.0.0)
     }
 
-    pub async fn put_app(&self, name: &str, settings: &AppSettings) -> Result<()> {
-        let sql = "WITH raised AS (UPDATE project SET generation = generation + 1 RETURNING generation)
-            INSERT INTO app (name, settings) SELECT $1, $2 FROM raised
-            ON CONFLICT (name) DO UPDATE SET settings = excluded.settings";
-        self.execute(query_as(sql).bind(name).bind(Json(settings))).await
+    /// Says whether the change was made.
+    pub async fn put_app(
+        &self,
+        change: Change<'_>,
+        seen: &Catalogue,
+        name: &str,
+        settings: &AppSettings,
+    ) -> Result<bool> {
+        let sql = revision!(
+            "INSERT INTO app (name, owner_id, settings) SELECT $3, $4, $5 FROM raised
+            ON CONFLICT (name) DO UPDATE SET settings = excluded.settings"
+        );
+        let statement =
+            revise(sql, seen, &seen.code_sign_keys).bind(name).bind(change.by.submitter).bind(Json(settings));
+        Ok(self.recorded(change, statement).await?.is_some())
     }
 
-    /// Adds a version unless the catalogue has moved on from `generation`, and says whether it did.
-    pub async fn add_version(&self, generation: i64, key: &str, version: NewVersion<'_>) -> Result<bool> {
-        let sql = "WITH raised AS (
-                UPDATE project SET generation = generation + 1, code_sign_key = $2 WHERE generation = $1 RETURNING generation
-            )
-            INSERT INTO app_version (app_id, number, platform, files) SELECT $3, $4, $5, $6 FROM raised RETURNING id";
-        let NewVersion { app, number, platform, files } = version;
-        let statement = query_as(sql).bind(generation).bind(key).bind(app).bind(number as i32).bind(platform);
-        Ok(self.optional::<(i64,)>(statement.bind(Json(files))).await?.is_some())
+    /// Adds `version`, whose id is ignored, and stores `keys`. Says whether the change was made.
+    pub async fn add_version(
+        &self,
+        change: Change<'_>,
+        seen: &Catalogue,
+        keys: &[SigningKey],
+        app: AppId,
+        version: &Version,
+    ) -> Result<bool> {
+        let sql = revision!(
+            "INSERT INTO app_version (app_id, number, platform, plan_class, state, build) SELECT $3, $4, $5, $6, $7, $8 FROM raised"
+        );
+        let statement = revise(sql, seen, keys).bind(app).bind(version.number as i32).bind(&version.platform);
+        let statement = statement.bind(&version.plan_class).bind(version.state).bind(Json(&version.build));
+        Ok(self.recorded(change, statement).await?.is_some())
+    }
+
+    /// Says whether the change was made.
+    pub async fn set_version_state(
+        &self,
+        change: Change<'_>,
+        seen: &Catalogue,
+        ids: &[VersionId],
+        state: VersionState,
+    ) -> Result<bool> {
+        let sql = revision!("UPDATE app_version SET state = $4 FROM raised WHERE id = ANY($3)");
+        Ok(self.recorded(change, revise(sql, seen, &seen.code_sign_keys).bind(ids).bind(state)).await?.is_some())
+    }
+
+    /// Stores `keys`, and every version's build as the last of them has signed it. Says whether the change was made.
+    pub async fn replace_key(
+        &self,
+        change: Change<'_>,
+        seen: &Catalogue,
+        keys: &[SigningKey],
+        builds: &[(VersionId, Build)],
+    ) -> Result<bool> {
+        let sql =
+            revision!("UPDATE app_version SET build = ($4::jsonb[])[array_position($3::bigint[], id)] FROM raised");
+        let statement =
+            revise(sql, seen, keys).bind(each(builds, |(id, _)| *id)).bind(each(builds, |(_, build)| Json(build)));
+        Ok(self.recorded(change, statement).await?.is_some())
     }
 }
 
-pub struct NewVersion<'a> {
-    pub app: AppId,
-    pub number: u32,
-    pub platform: &'a str,
-    pub files: &'a [VersionFile],
+fn revise<'q>(sql: &'static str, seen: &Catalogue, keys: &'q [SigningKey]) -> Statement<'q, (i64,)> {
+    query_as(sql).bind(seen.generation).bind(Json(keys))
 }

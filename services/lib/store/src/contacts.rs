@@ -41,7 +41,7 @@ pub struct Sent {
     #[sqlx(flatten)]
     pub task: TaskName,
     pub fpops: i64,
-    pub command_line: String,
+    pub arguments: String,
     /// Packed digests.
     pub inputs: Vec<u8>,
     /// Unix time.
@@ -56,9 +56,9 @@ struct SentRow {
     sent: Sent,
 }
 
-/// A copy that its host no longer has.
+/// A copy that is to be sent again.
 #[derive(Debug, sqlx::FromRow)]
-pub struct Lost {
+pub struct Resend {
     #[sqlx(flatten)]
     pub sent: Sent,
     pub lane_id: LaneId,
@@ -116,15 +116,20 @@ impl Store {
         Ok(won)
     }
 
-    pub async fn lost_results(&self, ids: &[ResultId]) -> Result<Vec<Lost>> {
+    pub async fn to_resend(&self, ids: &[ResultId]) -> Result<Vec<Resend>> {
         let sql = "SELECT id, nonce, version_id, date_part('epoch', deadline)::bigint AS deadline,
                 date_part('epoch', deadline - now()) AS seconds_left, workunit.*
             FROM result, LATERAL (
-                SELECT lane_id, fpops, command_line, inputs, state = 'open' AS still_needed
+                SELECT lane_id, fpops, arguments, inputs, state = 'open' AS still_needed
                 FROM workunit WHERE id = result.id / 1000 OFFSET 0
             ) AS workunit
             WHERE id = ANY($1) AND reported_at IS NULL";
         self.all(query_as(sql).bind(ids)).await
+    }
+
+    /// Notes that their host is being told these results' later deadlines.
+    pub async fn extensions_told(&self, ids: &[ResultId]) -> Result<()> {
+        self.execute(query_as("UPDATE result SET extended = false WHERE id = ANY($1)").bind(ids)).await
     }
 
     /// Has results time out now, so that other hosts get the work.

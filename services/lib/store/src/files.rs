@@ -1,6 +1,6 @@
 //! Programs and inputs, by their SHA-256.
 
-use muster_model::{Digest, Sha256};
+use muster_model::{Digest, Sha256, SubmitterId};
 use sqlx::query_as;
 
 use crate::{Result, Store, digest, each};
@@ -12,18 +12,23 @@ pub struct NewFile {
 }
 
 impl Store {
-    pub async fn add_files(&self, files: &[NewFile]) -> Result<()> {
-        let sql = "INSERT INTO file (sha256, digest, content)
-            SELECT substring(digest FOR 32), digest, content FROM unnest($1::bytea[], $2::bytea[]) AS new (digest, content)
-            ORDER BY 1 ON CONFLICT DO NOTHING";
+    pub async fn add_files(&self, owner: SubmitterId, files: &[NewFile]) -> Result<()> {
+        let sql = "WITH new AS (
+                SELECT substring(digest FOR 32) AS sha256, * FROM unnest($1::bytea[], $2::bytea[]) AS new (digest, content) ORDER BY 1
+            ), added AS (
+                INSERT INTO file (sha256, digest, content) SELECT * FROM new ON CONFLICT DO NOTHING
+            )
+            INSERT INTO file_owner SELECT sha256, $3 FROM new ON CONFLICT DO NOTHING";
         let statement = query_as(sql).bind(each(files, |file| Digest::pack([&file.digest])));
-        self.execute(statement.bind(each(files, |file| file.content.as_deref()))).await
+        self.execute(statement.bind(each(files, |file| file.content.as_deref())).bind(owner)).await
     }
 
-    /// For each SHA-256, the whole digest if the file is stored.
-    pub async fn find_files(&self, sha256s: &[Sha256]) -> Result<Vec<Option<Digest>>> {
-        let sql = "SELECT (SELECT digest FROM file WHERE sha256 = wanted) FROM unnest($1::bytea[]) AS wanted";
-        let found = self.column::<Option<Vec<u8>>>(query_as(sql).bind(sha256s)).await?;
+    /// For each SHA-256, the whole digest if `owner` has uploaded the file.
+    pub async fn find_files(&self, owner: SubmitterId, sha256s: &[Sha256]) -> Result<Vec<Option<Digest>>> {
+        let sql = "SELECT (
+                SELECT (SELECT digest FROM file WHERE sha256 = wanted) FROM file_owner WHERE sha256 = wanted AND submitter_id = $2
+            ) FROM unnest($1::bytea[]) AS wanted";
+        let found = self.column::<Option<Vec<u8>>>(query_as(sql).bind(sha256s).bind(owner)).await?;
         found.iter().map(|packed| packed.as_deref().map(digest).transpose()).collect()
     }
 

@@ -18,6 +18,9 @@ pub struct Caller {
     pub volunteer: VolunteerId,
     pub name: String,
     pub credit: Credit,
+    pub beta_tester: bool,
+    /// The account, or this host of it.
+    pub banned: bool,
     /// Unset unless the host that was claimed is this volunteer's.
     pub host: Option<KnownHost>,
 }
@@ -30,6 +33,10 @@ pub struct KnownHost {
     pub credit: Credit,
     /// Its results in progress.
     pub held: Vec<TaskName>,
+    /// Those of them with a deadline that it has not been told.
+    pub extended: Vec<ResultId>,
+    /// Those of them whose batch is cancelled.
+    pub cancelled: Vec<ResultId>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -44,16 +51,35 @@ struct Row {
     host_credit: Credit,
     ids: Vec<ResultId>,
     nonces: Vec<i64>,
+    extended: Option<Vec<ResultId>>,
+    cancelled: Option<Vec<ResultId>>,
+    beta: Option<bool>,
+    banned: Option<bool>,
 }
 
 impl Row {
     fn caller(self) -> Option<Caller> {
         let held = self.ids.into_iter().zip(self.nonces).map(|(id, nonce)| TaskName { id, nonce }).collect();
-        let host = self.host_id.zip(self.sequence).zip(self.fingerprint).map(|((id, sequence), fingerprint)| {
-            KnownHost { id, sequence, fingerprint, credit: self.host_credit, held }
-        });
+        let host =
+            self.host_id.zip(self.sequence).zip(self.fingerprint).map(|((id, sequence), fingerprint)| KnownHost {
+                id,
+                sequence,
+                fingerprint,
+                credit: self.host_credit,
+                held,
+                extended: self.extended.unwrap_or_default(),
+                cancelled: self.cancelled.unwrap_or_default(),
+            });
         let (volunteer, name) = (self.volunteer_id?, self.name?);
-        Some(Caller { generation: self.generation, volunteer, name, credit: self.volunteer_credit, host })
+        Some(Caller {
+            generation: self.generation,
+            volunteer,
+            name,
+            credit: self.volunteer_credit,
+            beta_tester: self.beta?,
+            banned: self.banned?,
+            host,
+        })
     }
 }
 

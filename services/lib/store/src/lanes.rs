@@ -1,6 +1,6 @@
 //! Lanes, and the workunits in them that want copies.
 
-use muster_model::{Demand, Holder, Lane, LaneId, WorkunitId};
+use muster_model::{BatchId, Demand, Holder, Lane, LaneId, Needs, WorkunitId};
 use sqlx::{query_as, types::Json};
 
 use crate::{Result, Store};
@@ -15,14 +15,31 @@ impl Store {
         self.column(query_as(sql)).await
     }
 
-    /// Leaves out the lanes of a batch that is still loading.
+    pub async fn lanes_of(&self, batch: BatchId) -> Result<Vec<(LaneId, Needs)>> {
+        let lanes = self.all(query_as("SELECT id, needs FROM lane WHERE batch_id = $1").bind(batch)).await?;
+        Ok(lanes.into_iter().map(|(id, Json(needs))| (id, needs)).collect())
+    }
+
+    /// How many of a batch's workunits want copies, counting no further than `limit`.
+    pub async fn count_waiting(&self, batch: BatchId, limit: u32) -> Result<u32> {
+        let sql = "SELECT count(*) FROM (
+                SELECT FROM lane, LATERAL (SELECT FROM workunit WHERE lane_id = lane.id AND wanted > 0 OFFSET 0) AS waiting
+                WHERE batch_id = $1 LIMIT $2
+            ) AS counted";
+        Ok(self.one::<(i64,)>(query_as(sql).bind(batch).bind(i64::from(limit))).await?.0 as u32)
+    }
+
+    /// Only the lanes of running batches.
     pub async fn lanes(&self, ids: &[LaneId]) -> Result<Vec<Lane>> {
         let sql = "SELECT jsonb_build_object('id', id, 'batch', batch_id, 'needs', needs) || batch.fields
             FROM lane, LATERAL (
-                SELECT jsonb_build_object('app', app_id, 'queue', queue_id, 'salt', salt, 'settings', settings) AS fields, state
+                SELECT state, jsonb_build_object(
+                    'app', app_id, 'queue', queue_id, 'salt', salt, 'settings', settings, 'owner', owner_id,
+                    'priority', priority, 'pinned_version', pinned_version, 'needs_launcher', needs_launcher
+                ) AS fields
                 FROM batch WHERE id = lane.batch_id OFFSET 0
             ) AS batch
-            WHERE id = ANY($1) AND batch.state <> 'loading'";
+            WHERE id = ANY($1) AND batch.state = 'running'";
         Ok(self.column::<Json<Lane>>(query_as(sql).bind(ids)).await?.into_iter().map(|lane| lane.0).collect())
     }
 

@@ -5,16 +5,21 @@
 //! are written to have one good plan: rows are found with `id = ANY($keys)` or a lateral lookup, never by joining a
 //! list. With the keys sorted, `width_bucket(id, $keys)` is a binary search for a row's place in the other arrays.
 
+pub mod access;
 pub mod audit;
 pub mod batches;
 pub mod catalogue;
+pub mod changes;
 pub mod contacts;
 pub mod credit;
 mod error;
 pub mod files;
 pub mod hosts;
+pub mod jobs;
 pub mod lanes;
+pub mod loading;
 pub mod outputs;
+pub mod retirement;
 mod tallies;
 pub mod transitions;
 pub mod volunteers;
@@ -93,6 +98,14 @@ impl Store {
     async fn execute(&self, statement: Statement<'_, ()>) -> Result<()> {
         self.all(statement).await.map(drop)
     }
+}
+
+/// A stretch of a list that is ordered by id.
+#[derive(Debug, Clone, Copy)]
+pub struct Page {
+    /// The last id of the page before.
+    pub after: Option<i64>,
+    pub limit: i64,
 }
 
 /// One field of each row, as an array parameter.

@@ -1,6 +1,6 @@
 //! The files that tasks upload.
 
-use muster_model::{BatchId, Digest, OutputName, ResultId};
+use muster_model::{Digest, OutputName, ResultId};
 use sqlx::query_as;
 
 use crate::{Result, Store, digest, each};
@@ -20,14 +20,6 @@ pub struct OutputState {
     pub expected: bool,
     /// Its content and object key, once frozen.
     pub frozen: Option<(Digest, Option<String>)>,
-}
-
-/// An output of a job's canonical result.
-pub struct Answer {
-    pub number: i64,
-    pub job: String,
-    pub position: i16,
-    pub output: StoredOutput,
 }
 
 impl Store {
@@ -69,20 +61,5 @@ impl Store {
             expected,
             frozen: packed.map(|packed| digest(&packed)).transpose()?.map(|digest| (digest, object)),
         })
-    }
-
-    /// The answers of the jobs whose numbers are in `numbers`, in order.
-    pub async fn answers(&self, batch: BatchId, numbers: std::ops::Range<i64>) -> Result<Vec<Answer>> {
-        let sql = "SELECT number, coalesce(name, number::text), output.* FROM workunit, LATERAL (
-                SELECT position, digest, content, object FROM output WHERE result_id = canonical_result_id OFFSET 0
-            ) AS output
-            WHERE batch_id = $1 AND number >= $2 AND number < $3 ORDER BY number, position";
-        let rows: Vec<(_, _, _, Vec<u8>, _, _)> =
-            self.all(query_as(sql).bind(batch).bind(numbers.start).bind(numbers.end)).await?;
-        rows.into_iter()
-            .map(|(number, job, position, packed, content, object)| {
-                Ok(Answer { number, job, position, output: StoredOutput { digest: digest(&packed)?, content, object } })
-            })
-            .collect()
     }
 }

@@ -42,6 +42,8 @@ pub struct Transition {
     pub canonical: Option<ResultId>,
     /// Only those that change.
     pub verdicts: Vec<(ResultId, Verdict)>,
+    /// Every result that has gone wrong so far.
+    pub failures: Vec<ResultId>,
 }
 
 impl Store {
@@ -71,6 +73,8 @@ impl Store {
         verdicts.sort_by_key(|(result, _)| *result);
         let mut marks: Vec<i64> = changes.iter().flat_map(|(read, _)| &read.marks).copied().collect();
         marks.sort_unstable();
+        let failures: Vec<_> =
+            changes.iter().flat_map(|(read, next)| next.failures.iter().map(|id| (read.batch_id, *id))).collect();
         let statement = query_as(include_str!("sql/write_transitions.sql"))
             .bind(each(&changes, |(read, _)| read.id))
             .bind(each(&changes, |(read, _)| read.generation))
@@ -80,7 +84,9 @@ impl Store {
             .bind(each(&changes, |(read, next)| read.state != next.state))
             .bind(each(&verdicts, |(result, _)| *result))
             .bind(each(&verdicts, |(_, verdict)| *verdict))
-            .bind(marks);
+            .bind(marks)
+            .bind(each(&failures, |(batch, _)| *batch))
+            .bind(each(&failures, |(_, result)| *result));
         self.column(statement).await
     }
 

@@ -1,127 +1,198 @@
 //! `muster app`.
 
-use std::{os::unix::fs::PermissionsExt, path::PathBuf, time::Duration};
-
-use anyhow::Context;
-use muster_proto::{
-    App, AppOutput, AppVersion, Distinct, PublishVersionRequest, PutAppRequest, Replication, Resources, VersionFile,
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
 };
-use serde_json::json;
+
+use anyhow::{Context, bail};
+use indicatif::HumanBytes;
+use muster_proto::*;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
 
 use super::{
     Api, Output,
-    files::{LocalFile, upload_missing},
-    signing::KeyFile,
+    app_settings::{Settings, runtime},
+    output::{Limit, list, table, word},
+    publish::{Build, Signing},
+    read_text,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create or change an app, and publish a program as its newest version
-    Add(Add),
+    Add(Box<Add>),
+    /// Change an app's settings, for batches submitted from now on
+    Set {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List apps
+    List(Limit),
+    /// Show an app's settings and versions
+    Show { name: String },
+    /// Send a version to every host that can run it
+    Release(Versions),
+    /// Stop sending a version
+    Deprecate(Versions),
 }
 
 #[derive(clap::Args)]
 pub struct Add {
     /// The app's name
-    name: String,
-    /// The program to run
-    program: PathBuf,
-    /// Another file that the program needs beside it
-    #[arg(long = "file", value_name = "PATH")]
-    files: Vec<PathBuf>,
-    /// The name under which a job reads an input
-    #[arg(long = "input", value_name = "NAME")]
-    inputs: Vec<String>,
-    /// The name of a file that a job writes
-    #[arg(long = "output", value_name = "NAME", default_value = "out")]
-    outputs: Vec<String>,
-    /// The largest size of an output [default: 100MiB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    max_output: Option<u64>,
-    /// BOINC's name for the program's platform
-    #[arg(long, default_value_t = format!("{}-{}-linux-gnu", std::env::consts::ARCH, if cfg!(target_arch = "x86_64") { "pc" } else { "unknown" }))]
-    platform: String,
-    /// Successful copies needed before a job's output is believed [default: 2]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    quorum: Option<u32>,
-    /// What the holders of two copies may not share
-    #[arg(long, value_parser = ["volunteer", "host"], default_value = "volunteer")]
-    distinct: String,
-    /// A job fails once more copies than this have failed [default: 3]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    max_errors: Option<u32>,
-    /// How long a job takes on a core of 1 GFLOPS [default: 1h]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    runtime: Option<Duration>,
-    /// The memory that a job needs [default: 512MiB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    memory: Option<u64>,
-    /// The disk space that a job needs [default: 1GiB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    disk: Option<u64>,
-    /// How long a host has to return a job [default: 7d]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    deadline: Option<Duration>,
+    #[arg(required_unless_present = "config")]
+    name: Option<String>,
+    /// Any executable or script
+    #[arg(required_unless_present = "config")]
+    program: Option<PathBuf>,
+    /// A TOML file with any of these values. Flags take precedence
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(flatten)]
-    key: KeyFile,
+    settings: Settings,
+    #[command(flatten)]
+    build: Build,
+    #[command(flatten)]
+    signing: Signing,
 }
 
-fn size(text: &str) -> Result<u64, parse_size::Error> {
-    parse_size::parse_size(text)
+#[derive(Default, Deserialize)]
+struct Config {
+    name: Option<String>,
+    program: Option<PathBuf>,
+    #[serde(flatten)]
+    settings: Settings,
+    #[serde(flatten)]
+    build: Build,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(clap::Args)]
+pub struct Versions {
+    name: String,
+    version: u32,
+    /// Only for this platform
+    #[arg(long)]
+    platform: Option<String>,
+    /// Only for this plan class
+    #[arg(long, value_name = "NAME")]
+    plan_class: Option<String>,
 }
 
 impl Command {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let Self::Add(add) = self;
-        let local: Vec<LocalFile> =
-            [&add.program].into_iter().chain(&add.files).cloned().map(LocalFile::measure).collect::<Result<_, _>>()?;
-        let key = add.key.load_or_create()?;
-        let sign = |file: &LocalFile| {
-            anyhow::Ok(VersionFile {
-                name: file.path.file_name().context("a file has no name")?.to_string_lossy().into_owned(),
-                sha256: file.sha256(),
-                signature: key.sign(&file.digest.md5)?.into(),
-                executable: file.path.metadata()?.permissions().mode() & 0o100 != 0,
-            })
-        };
-        let version = AppVersion {
-            number: 0,
-            platform: add.platform.clone(),
-            files: local.iter().map(sign).collect::<Result<_, _>>()?,
-        };
-        upload_missing(api, &local).await?;
-        api.apps().put_app(PutAppRequest { app: Some(add.settings()?) }).await?;
-        let request = PublishVersionRequest {
-            app: add.name.clone(),
-            version: Some(version),
-            code_sign_key: key.public().to_string(),
-        };
-        let number = api.apps().publish_version(request).await?.into_inner().version.unwrap_or_default().number;
-        output.show(json!({"app": add.name, "version": number, "platform": add.platform}), || {
-            format!("{} is at version {number} for {}", add.name, add.platform)
-        })
+        match self {
+            Self::Add(add) => add.run(api, output).await,
+            Self::Set { name, settings } => {
+                let old = get(api, &name).await?.app;
+                api.apps().put_app(settings.request(name.clone(), old)?).await?;
+                show(get(api, &name).await?, output)
+            }
+            Self::List(limit) => output.table(list!(api.apps(), list_apps, ListAppsRequest, apps, limit).iter().map(|app| {
+                let outputs = Vec::from_iter(app.outputs.iter().map(|output| &output.name));
+                json!({"name": app.name, "inputs": app.inputs, "outputs": outputs, "quorum": app.replication.unwrap_or_default().quorum})
+            })),
+            Self::Show { name } => show(get(api, &name).await?, output),
+            Self::Release(versions) => versions.set(api, VersionState::Active, output).await,
+            Self::Deprecate(versions) => versions.set(api, VersionState::Deprecated, output).await,
+        }
+    }
+}
+
+pub async fn get(api: &Api, name: &str) -> Result<GetAppResponse, tonic::Status> {
+    Ok(api.apps().get_app(GetAppRequest { name: name.into() }).await?.into_inner())
+}
+
+impl Config {
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let config: Self =
+            toml::from_str(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))?;
+        if let Some(key) = config.unknown.keys().next() {
+            bail!(
+                "{} has the unknown key {key:?}. Keys are flags' names, with '_' for '-', and plural for lists",
+                path.display()
+            );
+        }
+        Ok(config)
     }
 }
 
 impl Add {
-    fn settings(&self) -> anyhow::Result<App> {
-        let output = |name: &String| AppOutput { name: name.clone(), max_bytes: self.max_output.unwrap_or(0) };
-        Ok(App {
-            name: self.name.clone(),
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.iter().map(output).collect(),
-            replication: Some(Replication {
-                quorum: self.quorum.unwrap_or(0),
-                max_errors: self.max_errors.unwrap_or(0),
-                distinct: if self.distinct == "host" { Distinct::Host } else { Distinct::Volunteer }.into(),
-                ..Default::default()
-            }),
-            resources: Some(Resources {
-                fpops: self.runtime.unwrap_or_default().as_secs_f64() * 1e9,
-                memory_bytes: self.memory.unwrap_or(0),
-                disk_bytes: self.disk.unwrap_or(0),
-            }),
-            deadline: self.deadline.map(TryInto::try_into).transpose()?,
+    async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let folder = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let name = self.name.or(config.name).context("the app has no name")?;
+        let program =
+            self.program.or(config.program.map(|path| folder.join(path))).context("the app has no program")?;
+        let publish = self.build.over(config.build, folder).request(api, &name, program, &self.signing).await?;
+        let old = match get(api, &name).await {
+            Err(status) if status.code() == tonic::Code::NotFound => None,
+            found => found?.app,
+        };
+        api.apps().put_app(self.settings.over(config.settings).request(name.clone(), old)?).await?;
+        let AppVersion { number, platform, plan_class, .. } =
+            api.apps().publish_version(publish).await?.into_inner().version.unwrap_or_default();
+        output.show(json!({"app": name, "version": number, "platform": platform, "plan_class": plan_class}), || {
+            format!("{name} is at version {number} for {platform} {plan_class}").trim_end().into()
         })
     }
+}
+
+impl Versions {
+    async fn set(self, api: &Api, state: VersionState, output: Output) -> anyhow::Result<()> {
+        let Self { name, version, platform, plan_class } = self;
+        let request = SetVersionStateRequest {
+            app: name,
+            number: version,
+            platform: platform.unwrap_or_default(),
+            plan_class,
+            state: state.into(),
+        };
+        output.table(api.apps().set_version_state(request).await?.into_inner().versions.iter().map(version_json))
+    }
+}
+
+fn version_json(version: &AppVersion) -> Value {
+    let files = Vec::from_iter(version.files.iter().skip(version.launched.into()).map(|file| &file.name));
+    json!({
+        "version": version.number, "platform": version.platform, "plan_class": version.plan_class, "cpu_features": version.cpu_features,
+        "state": word(version.state().as_str_name()), "launcher": version.launched, "files": files,
+    })
+}
+
+fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
+    let (app, versions) = (found.app.unwrap_or_default(), Vec::from_iter(found.versions.iter().map(version_json)));
+    let (rules, needs) = (app.replication.unwrap_or_default(), app.resources.unwrap_or_default());
+    let (distinct, deadline) =
+        (word(rules.distinct().as_str_name()), std::time::Duration::try_from(app.deadline.unwrap_or_default())?);
+    let outputs =
+        Vec::from_iter(app.outputs.iter().map(|output| json!({"name": output.name, "max_bytes": output.max_bytes})));
+    let json = json!({
+        "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs, "quorum": rules.quorum, "distinct": distinct,
+        "max_errors": rules.max_errors, "runtime_seconds": runtime(&needs).as_secs_f64(), "memory_bytes": needs.memory_bytes,
+        "disk_bytes": needs.disk_bytes, "deadline_seconds": deadline.as_secs(), "versions": versions,
+    });
+    output.show(json, || {
+        let outputs =
+            app.outputs.iter().map(|output| format!("{} (up to {})", output.name, HumanBytes(output.max_bytes)));
+        [
+            format!("app       {}", app.name),
+            format!("args      {:?}", app.args),
+            format!("inputs    {}", app.inputs.join(", ")),
+            format!("outputs   {}", Vec::from_iter(outputs).join(", ")),
+            format!("quorum    {} distinct {distinct}s; up to {} errors", rules.quorum, rules.max_errors),
+            format!(
+                "needs     {}, {} of memory, {} of disk",
+                humantime::format_duration(runtime(&needs)),
+                HumanBytes(needs.memory_bytes),
+                HumanBytes(needs.disk_bytes)
+            ),
+            format!("deadline  {}\n", humantime::format_duration(deadline)),
+            table(&versions),
+        ]
+        .join("\n")
+    })
 }

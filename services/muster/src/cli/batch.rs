@@ -1,100 +1,240 @@
 //! `muster batch`.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
-use muster_proto::{Batch, BatchState, GetBatchRequest, Progress};
-use serde_json::{Value, json};
+use muster_proto::*;
+use serde_json::json;
 use tonic::Code;
 
-use super::{Api, Output, fetch};
+use super::{
+    Api, Output,
+    app_settings::Span,
+    fetch, mask,
+    output::{Limit, inert, list},
+    report,
+    source::Source,
+    submit,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLLS_PER_DIAGNOSIS: usize = 8;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show how far a batch has come
+    /// List batches, newest first
+    List(Limit),
+    /// Show a batch's progress, its estimated finish, its failures by cause, and what holds it up
     Show { id: i64 },
-    /// Wait until every job of a batch has ended. Fails if any job did
+    /// Wait until a batch has ended. Fails unless every job is done
     Wait { id: i64 },
-    /// Save the validated outputs of a batch, as DIR/JOB/OUTPUT
+    /// Save the validated outputs as DIR/JOB/OUTPUT, other than those that are there already
     Fetch {
         id: i64,
         /// The folder to save them in [default: batch-ID]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Replace files that have other content
+        #[arg(long)]
+        overwrite: bool,
     },
+    /// Print what became of each copy, with its error output
+    Logs {
+        id: i64,
+        /// Only this job's
+        job: Option<String>,
+        /// Only copies that failed
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Change a batch
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Set {
+        id: i64,
+        #[arg(long, group = "change")]
+        name: Option<String>,
+        /// Of your batches, those with a higher figure go first
+        #[arg(long, group = "change", allow_negative_numbers = true)]
+        priority: Option<i32>,
+        /// How long a host has to return a job. A longer time also goes for the copies that are out
+        #[arg(long, group = "change", value_name = "TIME")]
+        deadline: Option<Span>,
+    },
+    /// Give all copies more time, including those that are out
+    Extend {
+        id: i64,
+        #[arg(long, value_name = "TIME")]
+        by: Span,
+    },
+    /// Add up to 10,000 jobs to an open batch
+    Append {
+        id: i64,
+        #[command(flatten)]
+        source: Source,
+    },
+    /// Print how many jobs wait whenever an open batch runs low, until it is closed
+    Demand {
+        id: i64,
+        /// It is low while fewer jobs than this wait for a host
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        low_water: u32,
+    },
+    /// Say that an open batch gets no more jobs
+    Close { id: i64 },
+    /// Start over the jobs that failed, and those held up after a failed copy
+    Retry { id: i64 },
+    /// Give up the unfinished jobs, and have hosts abort them
+    Cancel { id: i64 },
+    /// Delete the outputs and logs of a batch that has ended
+    Retire { id: i64 },
 }
 
 impl Command {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        match self {
-            Self::Show { id } => show(&get(api, id).await?, output),
-            Self::Wait { id } => finish(api, id, None, output).await,
-            Self::Fetch { id, out } => {
-                let folder = out.unwrap_or_else(|| format!("batch-{id}").into());
-                let files = fetch::fetch(api, id, &folder).await?;
-                output.show(json!({"files": files, "folder": folder}), || {
-                    format!("Saved {files} files in {}", folder.display())
-                })
+        let update = async |batch: Batch, update_mask| {
+            let id = batch.id;
+            api.batches().update_batch(UpdateBatchRequest { batch: Some(batch), update_mask }).await.map(|_| id)
+        };
+        let id = match self {
+            Self::List(limit) => {
+                return output
+                    .table(list!(api.batches(), list_batches, ListBatchesRequest, batches, limit).iter().map(row));
             }
-        }
+            Self::Wait { id } => return finish(api, id, None, output).await,
+            Self::Logs { id, job, failed } => return logs(api, id, job.unwrap_or_default(), failed, output).await,
+            Self::Fetch { id, out, overwrite } => {
+                let folder = out.unwrap_or_else(|| format!("batch-{id}").into());
+                let tally = fetch::fetch(api, id, &folder, overwrite).await?;
+                let json = json!({"files": tally.saved, "already_there": tally.kept, "jobs_without_output": tally.not_done, "folder": folder});
+                return output.show(json, || tally.describe(&folder));
+            }
+            Self::Demand { id, low_water } => {
+                let mut lows =
+                    api.batches().watch_demand(WatchDemandRequest { batch_id: id, low_water }).await?.into_inner();
+                while let Some(WatchDemandResponse { waiting, total }) = lows.message().await? {
+                    output.show(json!({"waiting": waiting, "total": total}), || waiting.to_string())?;
+                }
+                return Ok(());
+            }
+            Self::Show { id } => id,
+            Self::Set { id, name, priority, deadline } => {
+                let fields = mask([
+                    ("name", name.is_some()),
+                    ("priority", priority.is_some()),
+                    ("deadline", deadline.is_some()),
+                ]);
+                let deadline = deadline.map(|span| span.0.try_into()).transpose()?;
+                update(
+                    Batch {
+                        id,
+                        name: name.unwrap_or_default(),
+                        priority: priority.unwrap_or(0),
+                        deadline,
+                        ..Batch::default()
+                    },
+                    fields,
+                )
+                .await?
+            }
+            Self::Extend { id, by } => {
+                let deadline =
+                    Duration::try_from(get(api, id, false).await?.deadline.unwrap_or_default())?.saturating_add(by.0);
+                update(
+                    Batch { id, deadline: Some(deadline.try_into()?), ..Batch::default() },
+                    mask([("deadline", true)]),
+                )
+                .await?
+            }
+            Self::Close { id } => update(Batch { id, ..Batch::default() }, mask([("open", true)])).await?,
+            Self::Append { id, source } => {
+                submit::append(api, &get(api, id, false).await?, source).await.map(|()| id)?
+            }
+            Self::Retry { id } => {
+                eprintln!(
+                    "{} jobs start over.",
+                    api.batches().retry_batch(RetryBatchRequest { id }).await?.into_inner().retried
+                );
+                id
+            }
+            Self::Cancel { id } => api.batches().cancel_batch(CancelBatchRequest { id }).await.map(|_| id)?,
+            Self::Retire { id } => api.batches().retire_batch(RetireBatchRequest { id }).await.map(|_| id)?,
+        };
+        report::show(&get(api, id, true).await?, output)
     }
 }
 
-async fn get(api: &Api, id: i64) -> Result<Batch, tonic::Status> {
-    Ok(api.batches().get_batch(GetBatchRequest { id }).await?.into_inner().batch.unwrap_or_default())
+fn row(batch: &Batch) -> serde_json::Value {
+    let Progress { total, done, failed, .. } = batch.progress.unwrap_or_default();
+    json!({
+        "id": batch.id, "name": batch.name, "app": batch.app, "owner": batch.owner, "state": report::state(batch), "total": total,
+        "done": done, "failed": failed, "created": batch.create_time.unwrap_or_default().to_string(),
+    })
 }
 
-/// Waits for a batch, saves its outputs if `out` is given, and fails if any job did.
+pub async fn get(api: &Api, id: i64, diagnosis: bool) -> Result<Batch, tonic::Status> {
+    let request = GetBatchRequest { id, read_mask: mask([("progress", true), ("diagnosis", diagnosis)]) };
+    Ok(api.batches().get_batch(request).await?.into_inner().batch.unwrap_or_default())
+}
+
+/// Waits for a batch, saves its outputs if `out` is given, and fails unless every job is done.
 pub async fn finish(api: &Api, id: i64, out: Option<&Path>, output: Output) -> anyhow::Result<()> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs {msg}")?);
-    let mut batch = get(api, id).await?;
-    while batch.state() == BatchState::Running {
+    let (mut batch, mut told) = (get(api, id, true).await?, HashSet::new());
+    for poll in 1.. {
+        if batch.state() != BatchState::Running {
+            break;
+        }
         let progress = batch.progress.unwrap_or_default();
         bar.set_length(progress.total);
         bar.set_position(progress.done + progress.failed);
-        bar.set_message(format!("({} copies running)", progress.running_copies));
+        if let Some(diagnosis) = &batch.diagnosis {
+            let left = report::time_left(&batch).map(|left| format!(", about {left} left")).unwrap_or_default();
+            bar.set_message(format!("({} copies running{left})", progress.running_copies));
+            let failures = diagnosis.failures.iter().map(|group| (&group.cause, report::failure_text(group)));
+            let obstacles = diagnosis.obstacles.iter().map(|obstacle| (obstacle, format!("Held up: {obstacle}")));
+            for (_, news) in failures.chain(obstacles).filter(|(subject, _)| told.insert(subject.to_string())) {
+                bar.suspend(|| eprintln!("{}", inert(&news)));
+            }
+        }
         tokio::time::sleep(POLL_INTERVAL).await;
-        match get(api, id).await {
+        match get(api, id, poll % POLLS_PER_DIAGNOSIS == 0).await {
             // A batch can take days, and the server may be restarted meanwhile.
-            Err(status) if matches!(status.code(), Code::Unavailable | Code::Unknown) => {}
+            Err(status) if matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) => {
+                bar.set_message("(no answer)")
+            }
             polled => batch = polled?,
         }
     }
     bar.finish_and_clear();
     if let Some(folder) = out {
-        eprintln!("Saved {} files in {}.", fetch::fetch(api, id, folder).await?, folder.display());
+        eprintln!("{}", fetch::fetch(api, id, folder, false).await?.describe(folder));
     }
-    show(&batch, output)?;
-    let Progress { failed, total, .. } = batch.progress.unwrap_or_default();
-    ensure!(failed == 0, "{failed} of {total} jobs failed");
+    report::show(&get(api, id, true).await?, output)?;
+    let Progress { failed, cancelled, total, .. } = batch.progress.unwrap_or_default();
+    ensure!(cancelled == 0, "the batch was cancelled");
+    ensure!(failed == 0, "{failed} of {total} jobs failed: see `muster batch logs {id} --failed`");
     Ok(())
 }
 
-pub fn workunits_json(progress: &Progress) -> Value {
-    json!({"total": progress.total, "done": progress.done, "failed": progress.failed})
-}
-
-pub fn progress_text(progress: &Progress) -> String {
-    let Progress { total, done, failed, running_copies, credit } = progress;
-    format!("jobs     {done} of {total} done, {failed} failed\nrunning  {running_copies} copies\ncredit   {credit:.2}")
-}
-
-pub fn show(batch: &Batch, output: Output) -> anyhow::Result<()> {
-    let progress = batch.progress.unwrap_or_default();
-    let state = batch.state().as_str_name().trim_start_matches("BATCH_STATE_").to_lowercase();
-    let json = json!({
-        "id": batch.id, "name": batch.name, "app": batch.app, "queue": batch.queue, "state": state,
-        "created": batch.create_time.unwrap_or_default().to_string(), "workunits": workunits_json(&progress),
-        "running_copies": progress.running_copies, "credit": {"total": progress.credit},
-    });
-    output.show(json, || {
-        let Batch { id, name, app, queue, .. } = batch;
-        format!("batch    {id} {name}\napp      {app} in {queue}\nstate    {state}\n{}", progress_text(&progress))
-    })
+/// Under `--json`, one object a line.
+async fn logs(api: &Api, batch_id: i64, job: String, failed_only: bool, output: Output) -> anyhow::Result<()> {
+    let mut request = ListCopiesRequest { batch_id, job, failed_only, ..Default::default() };
+    loop {
+        let page = api.jobs().list_copies(request.clone()).await?.into_inner();
+        for JobCopy { job, host_id, outcome, cpu_seconds, stderr } in page.copies {
+            let json =
+                json!({"job": job, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds, "stderr": stderr});
+            let lines = String::from_iter(stderr.lines().map(|line| format!("\n    | {line}")));
+            output.show(json, || format!("job {job} on host {host_id}: {outcome}{lines}"))?;
+        }
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
+    }
 }

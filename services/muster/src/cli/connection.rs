@@ -1,17 +1,19 @@
 //! The connection to the api.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::Context;
 use muster_proto::{
-    app_service_client::AppServiceClient, batch_service_client::BatchServiceClient,
-    file_service_client::FileServiceClient, project_service_client::ProjectServiceClient, stub,
+    access_service_client::AccessServiceClient, app_service_client::AppServiceClient,
+    batch_service_client::BatchServiceClient, file_service_client::FileServiceClient,
+    fleet_service_client::FleetServiceClient, job_service_client::JobServiceClient,
+    project_service_client::ProjectServiceClient, stub,
 };
 use tonic::{
     Request, Status,
     metadata::{Ascii, MetadataValue},
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,9 +36,15 @@ type Transport = InterceptedService<Channel, Bearer>;
 pub struct Api(Transport);
 
 impl Api {
-    pub async fn connect(url: &str, token: &str) -> anyhow::Result<Self> {
+    pub async fn connect(url: &str, token: &str, authority: Option<&Path>) -> anyhow::Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let endpoint = Endpoint::from_shared(url.clone()).with_context(|| format!("{url:?} is not a URL"))?;
+        let mut endpoint = Endpoint::from_shared(url.clone()).with_context(|| format!("{url:?} is not a URL"))?;
+        if url.starts_with("https://") {
+            endpoint = endpoint.tls_config(match authority {
+                Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(super::read_text(path)?)),
+                None => ClientTlsConfig::new().with_native_roots(),
+            })?;
+        }
         let channel =
             endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL).connect().await;
         let bearer = format!("Bearer {}", token.trim()).try_into().context("the token is not valid")?;
@@ -45,20 +53,24 @@ impl Api {
             Bearer(bearer),
         )))
     }
+}
 
-    pub fn apps(&self) -> AppServiceClient<Transport> {
-        stub!(AppServiceClient, self.0.clone())
-    }
+macro_rules! clients {
+    ($($name:ident: $client:ident,)*) => {
+        impl Api {
+            $(pub fn $name(&self) -> $client<Transport> {
+                stub!($client, self.0.clone())
+            })*
+        }
+    };
+}
 
-    pub fn batches(&self) -> BatchServiceClient<Transport> {
-        stub!(BatchServiceClient, self.0.clone())
-    }
-
-    pub fn files(&self) -> FileServiceClient<Transport> {
-        stub!(FileServiceClient, self.0.clone())
-    }
-
-    pub fn project(&self) -> ProjectServiceClient<Transport> {
-        stub!(ProjectServiceClient, self.0.clone())
-    }
+clients! {
+    access: AccessServiceClient,
+    apps: AppServiceClient,
+    batches: BatchServiceClient,
+    files: FileServiceClient,
+    fleet: FleetServiceClient,
+    jobs: JobServiceClient,
+    project: ProjectServiceClient,
 }

@@ -1,42 +1,165 @@
-//! Saves a batch's outputs.
+//! Saves a batch's outputs. Each is checked against its SHA-256, and appears under its name only when whole.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use anyhow::Context;
-use muster_model::{check_job_name, check_plain_name};
-use muster_proto::FetchOutputsRequest;
+use anyhow::{Context, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use muster_model::{Digest, check_job_name, check_plain_name};
+use muster_proto::{FetchOutputsRequest, JobState, ListJobsRequest, OutputFile, WantedOutput};
 
-use super::Api;
+use super::{Api, LocalFile, batch};
 
-/// Says how many files were saved. Each appears under its name only once it is whole.
-pub async fn fetch(api: &Api, batch_id: i64, folder: &Path) -> anyhow::Result<u64> {
-    let mut stream = api.batches().fetch_outputs(FetchOutputsRequest { batch_id }).await?.into_inner();
+#[derive(Default)]
+pub struct Tally {
+    pub saved: u64,
+    /// Were there already, with the right content.
+    pub kept: u64,
+    pub not_done: u64,
+}
+
+impl Tally {
+    pub fn describe(&self, folder: &Path) -> String {
+        let rest = [(self.kept, "were there already"), (self.not_done, "jobs have no validated output")];
+        let rest = rest.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}"));
+        format!("Saved {} files in {}{}.", self.saved, folder.display(), String::from_iter(rest))
+    }
+}
+
+/// Where one output goes.
+struct Target {
+    output: OutputFile,
+    path: PathBuf,
+    /// Named after the content, so that what an earlier run left can only be the start of this very file.
+    unfinished: PathBuf,
+}
+
+impl Target {
+    fn new(folder: &Path, job: &str, output: OutputFile) -> anyhow::Result<Self> {
+        // The server checks these too, but it is not trusted with this machine's files.
+        check_job_name(job)?;
+        check_plain_name("the output name", &output.name)?;
+        let folder = folder.join(job);
+        let unfinished = folder.join(format!(".{}.{:.16}", output.name, hex::encode(&output.sha256)));
+        Ok(Self { path: folder.join(&output.name), unfinished, output })
+    }
+
+    fn is_held_by(&self, path: &Path) -> anyhow::Result<bool> {
+        Ok(path.metadata()?.len() == self.output.size
+            && LocalFile::measure(path.into())?.digest.sha256 == self.output.sha256[..])
+    }
+
+    fn append(&self, open: &mut Option<File>, data: &[u8], last: bool) -> anyhow::Result<()> {
+        let mut file = match open.take() {
+            Some(file) => file,
+            None => {
+                fs::create_dir_all(self.path.with_file_name(""))?;
+                File::options().create(true).append(true).open(&self.unfinished)?
+            }
+        };
+        file.write_all(data)?;
+        if !last {
+            *open = Some(file);
+        } else if Digest::of(data).sha256 == self.output.sha256[..] && file.metadata()?.len() == self.output.size
+            || self.is_held_by(&self.unfinished)?
+        {
+            fs::rename(&self.unfinished, &self.path)?;
+        } else {
+            fs::remove_file(&self.unfinished)?;
+            bail!("what arrived does not have the output's SHA-256: fetch again");
+        }
+        Ok(())
+    }
+}
+
+pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> anyhow::Result<Tally> {
+    let bar = ProgressBar::new(batch::get(api, batch_id, false).await?.progress.unwrap_or_default().total);
+    bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs fetched")?);
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let unfinished = folder.join(format!(".unfinished-{}", std::process::id()));
-    let (mut saved, mut open) = (0, None);
-    while let Some(message) = stream.message().await? {
-        for piece in message.pieces {
-            // The server checks these too, but it is not trusted with this machine's files.
-            check_job_name(&piece.job)?;
-            check_plain_name("the output name", &piece.output)?;
-            let path = folder.join(&piece.job).join(&piece.output);
-            let mut save = || {
-                let mut file = open.take().map_or_else(|| File::create(&unfinished), Ok)?;
-                file.write_all(&piece.data)?;
-                if piece.last {
-                    saved += 1;
-                    fs::create_dir_all(folder.join(&piece.job))?;
-                    return fs::rename(&unfinished, &path);
+    let (mut tally, mut page_token) = (Tally::default(), String::new());
+    loop {
+        let page = api.jobs().list_jobs(ListJobsRequest { batch_id, page_size: 1000, page_token }).await?.into_inner();
+        let (mut wanted, mut targets) = (Vec::new(), HashMap::new());
+        bar.inc(page.jobs.len() as u64);
+        for job in page.jobs {
+            tally.not_done += u64::from(job.state() != JobState::Done);
+            for output in job.outputs {
+                let target = Target::new(folder, &job.name, output)?;
+                if target.path.exists() {
+                    if target.is_held_by(&target.path)? {
+                        tally.kept += 1;
+                        continue;
+                    }
+                    let path = target.path.display();
+                    ensure!(
+                        overwrite,
+                        "{path} has other content. Run `muster batch fetch {batch_id}` with another --out, or with --overwrite"
+                    );
                 }
-                open = Some(file);
-                Ok(())
-            };
-            save().with_context(|| format!("cannot write {}", path.display()))?;
+                let (name, offset) =
+                    (target.output.name.clone(), target.unfinished.metadata().map_or(0, |file| file.len()));
+                wanted.push(WantedOutput { job_number: job.number, name: name.clone(), offset });
+                targets.insert((job.name.clone(), name), target);
+            }
+        }
+        if !wanted.is_empty() {
+            tally.saved += wanted.len() as u64;
+            save(api, FetchOutputsRequest { batch_id, outputs: wanted }, targets).await?;
+        }
+        page_token = page.next_page_token;
+        if page_token.is_empty() {
+            bar.finish_and_clear();
+            return Ok(tally);
         }
     }
-    Ok(saved)
+}
+
+async fn save(
+    api: &Api,
+    request: FetchOutputsRequest,
+    mut targets: HashMap<(String, String), Target>,
+) -> anyhow::Result<()> {
+    let (mut stream, mut open) = (api.jobs().fetch_outputs(request).await?.into_inner(), None);
+    while let Some(message) = stream.message().await? {
+        for piece in message.pieces {
+            let key = (piece.job, piece.output);
+            let target = targets.get(&key).context("the server sent a file that was not asked for")?;
+            target
+                .append(&mut open, &piece.data, piece.last)
+                .with_context(|| format!("cannot write {}", target.path.display()))?;
+            if piece.last {
+                targets.remove(&key);
+            }
+        }
+    }
+    ensure!(targets.is_empty(), "the server left out {} files", targets.len());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_from_the_server_leads_out_of_the_folder() {
+        let target = |job, name: &str| {
+            Target::new(Path::new("out"), job, OutputFile { name: name.into(), ..Default::default() })
+        };
+        for (job, name) in [
+            ("..", "x"),
+            ("../up", "x"),
+            ("/etc", "x"),
+            ("", "x"),
+            ("job", "../../x"),
+            ("job", "/etc/x"),
+            ("job", ".."),
+        ] {
+            assert!(target(job, name).is_err(), "{job} {name}");
+        }
+        assert_eq!(target("job", "x").unwrap().path, Path::new("out/job/x"));
+    }
 }

@@ -1,14 +1,15 @@
-//! `muster status` and `muster audit`.
+//! `muster status`, `muster audit` and `muster log`.
 
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use muster_proto::{AuditCheck, AuditRequest, GetStatusRequest};
+use muster_proto::{AuditCheck, AuditRequest, GetStatusRequest, ListChangesRequest};
 use serde_json::json;
 
 use super::{
     Api, Output,
-    batch::{progress_text, workunits_json},
+    output::{Limit, list},
+    report::{progress_text, workunits_json},
 };
 
 pub async fn status(api: &Api, output: Output) -> anyhow::Result<()> {
@@ -44,4 +45,11 @@ pub async fn audit(api: &Api, output: Output) -> anyhow::Result<()> {
     output.show(json, || Vec::from_iter(checks.iter().map(line)).join("\n"))?;
     ensure!(broken.is_empty(), "broken promises: {}", Vec::from_iter(broken.iter().map(u32::to_string)).join(", "));
     Ok(())
+}
+
+pub async fn log(api: &Api, limit: Limit, output: Output) -> anyhow::Result<()> {
+    let changes = list!(api.project(), list_changes, ListChangesRequest, changes, limit);
+    output.table(changes.into_iter().map(|change| {
+        json!({"time": change.time.unwrap_or_default().to_string(), "actor": change.actor, "token": change.token_id, "action": change.action})
+    }))
 }

@@ -8,6 +8,7 @@ use muster_files::Files;
 use muster_gateway::UploadKeys;
 use muster_runtime::{Address, Peer, Secret, telemetry::Targets};
 use muster_store::Store;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 const MIN_SECRET_BYTES: usize = 16;
 
@@ -52,9 +53,23 @@ pub struct Tuning {
     /// How soon a host that got no work is asked to call again
     #[arg(long, env = "MUSTER_IDLE_POLL", default_value = "1m", value_parser = humantime::parse_duration)]
     pub idle_poll: Duration,
+    /// Serve the gRPC API over TLS, with this certificate chain in PEM
+    #[arg(long, env = "MUSTER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "MUSTER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 impl Tuning {
+    pub fn tls(&self) -> anyhow::Result<Option<ServerTlsConfig>> {
+        let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let config = ServerTlsConfig::new().identity(Identity::from_pem(read(cert)?, read(key)?));
+        Server::builder().tls_config(config.clone()).context("the TLS certificate or key cannot be used")?;
+        Ok(Some(config))
+    }
+
     /// Threads that wake each other cost CPU, and one serves thousands of contacts a second.
     pub fn threads(&self) -> NonZeroUsize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -70,7 +85,7 @@ pub struct Settings {
     /// Redis, for feeder and scheduler
     #[arg(long, env = "MUSTER_REDIS_URL", hide_env_values = true)]
     pub redis_url: Option<Secret>,
-    /// The folder for large files, for gateway and api
+    /// The folder for large files, for gateway, api and janitor
     #[arg(long, env = "MUSTER_FILES")]
     pub files: Option<PathBuf>,
     /// What services show one another, for every role

@@ -144,7 +144,11 @@ impl Up {
             super::start(&roles, &settings, &self.tuning, Listeners { grpc, http: Some(http), api: Some(api) })?;
 
         let api_host = if self.api_listen.is_unspecified() { LOOPBACK } else { self.api_listen };
-        let (api_url, env) = (format!("http://{}", SocketAddr::new(api_host, api_address.port())), dir.join("env"));
+        let scheme = if self.tuning.tls_cert.is_some() { "https" } else { "http" };
+        if scheme == "http" && !self.api_listen.is_loopback() {
+            tracing::warn!("tokens will cross the network in clear: pass --tls-cert and --tls-key");
+        }
+        let (api_url, env) = (format!("{scheme}://{}", SocketAddr::new(api_host, api_address.port())), dir.join("env"));
         write_private(
             &env,
             &format!("MUSTER_URL={url}\nMUSTER_API={api_url}\nMUSTER_TOKEN={}\n", saved.operator_token),

@@ -42,6 +42,8 @@ fn report(claim: muster_proto::Report, cpus: u32) -> Option<Report> {
 pub struct Books<'a> {
     /// On record as held, but neither listed nor reported.
     pub lost: Vec<ResultId>,
+    /// On record as held, and listed.
+    pub kept: Vec<TaskName>,
     /// Listed, but not on record as held.
     pub unknown: Vec<&'a str>,
     /// By our records, once the reports are in.
@@ -55,12 +57,17 @@ pub fn compare<'a>(held: &[TaskName], reports: &[Report], listed: Option<&'a Tas
     }
     let still_held = unaccounted.len();
     // A host that gives no list has lost nothing that we can tell.
-    let Some(listed) = listed else { return Books { lost: Vec::new(), unknown: Vec::new(), still_held } };
-    let is_unknown = |name: &&str| !name.parse().is_ok_and(|task| unaccounted.remove(&task));
-    let unknown = listed.names.iter().map(String::as_str).filter(is_unknown).collect();
+    let (mut kept, mut unknown) = (Vec::new(), Vec::new());
+    let Some(listed) = listed else { return Books { lost: Vec::new(), kept, unknown, still_held } };
+    for name in &listed.names {
+        match name.parse() {
+            Ok(task) if unaccounted.remove(&task) => kept.push(task),
+            _ => unknown.push(name.as_str()),
+        }
+    }
     let mut lost: Vec<_> = unaccounted.into_iter().map(|task| task.id).collect();
     lost.sort_unstable();
-    Books { lost, unknown, still_held }
+    Books { lost, kept, unknown, still_held }
 }
 
 #[cfg(test)]
@@ -111,8 +118,11 @@ mod tests {
         let held = [task(1, 1), task(2, 2), task(3, 3)];
         let reported = reports(vec![claim(held[0])], &held, 1);
         let list = TaskList { names: vec![held[1].to_string(), "stranger".into()] };
-        let want = Books { lost: vec![ResultId(3)], unknown: vec!["stranger"], still_held: 2 };
+        let want = Books { lost: vec![ResultId(3)], kept: vec![held[1]], unknown: vec!["stranger"], still_held: 2 };
         assert_eq!(compare(&held, &reported, Some(&list)), want);
-        assert_eq!(compare(&held, &reported, None), Books { lost: vec![], unknown: vec![], still_held: 2 });
+        assert_eq!(
+            compare(&held, &reported, None),
+            Books { lost: vec![], kept: vec![], unknown: vec![], still_held: 2 }
+        );
     }
 }

@@ -1,6 +1,6 @@
 -- promise 1: a batch has every workunit that was acknowledged
 SELECT format('batch %s has %s of %s', id, coalesce(stored, 0), total)
-FROM batch LEFT JOIN (SELECT batch_id, count(*) AS stored FROM workunit GROUP BY 1) AS counted ON batch_id = id
+FROM batch LEFT JOIN (SELECT batch_id, count(number) AS stored FROM workunit GROUP BY 1) AS counted ON batch_id = id
 WHERE coalesce(stored, 0) <> total;
 
 -- promise 1: every copy that was sent has its result, and every result its workunit
@@ -43,6 +43,12 @@ FROM result JOIN workunit ON workunit.id = result.id / 1000
 LEFT JOIN bytes own ON own.result_id = result.id
 LEFT JOIN bytes canonical ON canonical.result_id = canonical_result_id
 WHERE verdict = 'valid' AND (workunit.state <> 'done' OR own.digests <> canonical.digests);
+
+-- promise 3: a cancelled batch stays cancelled, and is sent no more
+SELECT format('batch %s', id)
+FROM batch LEFT JOIN (SELECT batch_id, max(sent_at) AS last_sent_at FROM result GROUP BY 1) AS sends ON batch_id = id
+-- The minute is for sends that were under way.
+WHERE cancelled_at IS NOT NULL AND (state NOT IN ('cancelled', 'retired') OR last_sent_at > cancelled_at + interval '1 minute');
 
 -- promise 4: a valid result is either paid or due, and no other is
 SELECT format('result %s has %s entries', coalesce(id, result_id), coalesce(entries, 0))
@@ -89,7 +95,7 @@ SELECT format('batch %s is off by %s done and %s failed', id, sum(done), sum(fai
 FROM (
     SELECT id, done, failed FROM batch
     UNION ALL SELECT batch_id, done, failed FROM batch_progress
-    UNION ALL SELECT batch_id, -(state = 'done')::integer, -(state NOT IN ('open', 'done'))::integer FROM workunit
+    UNION ALL SELECT batch_id, -(state = 'done')::integer, -(state NOT IN ('open', 'done', 'cancelled', 'retried'))::integer FROM workunit
 ) AS entry
 GROUP BY id HAVING sum(done) <> 0 OR sum(failed) <> 0;
 
@@ -105,14 +111,16 @@ GROUP BY queue_id, batch_id HAVING sum(slots) <> 0;
 SELECT format('file %s', encode(needed, 'hex'))
 FROM (
     SELECT sha256s_of(inputs) AS needed FROM workunit WHERE state = 'open'
-    UNION SELECT decode(file #>> '{digest,sha256}', 'hex') FROM app_version, jsonb_array_elements(files) AS file
+    UNION SELECT decode(file #>> '{digest,sha256}', 'hex') FROM app_version, jsonb_array_elements(build -> 'files') AS file
 ) AS files
 WHERE NOT EXISTS (SELECT FROM file WHERE sha256 = needed);
 
 -- promise 7: a valid or inconclusive result has all its outputs
 SELECT format('result %s has %s of %s', result.id, coalesce(stored, 0), outputs)
 FROM result
-JOIN (SELECT id, jsonb_array_length(settings -> 'outputs') AS outputs FROM batch) AS batch ON batch.id = batch_id
+JOIN (
+    SELECT id, jsonb_array_length(settings -> 'outputs') AS outputs FROM batch WHERE state <> 'retired'
+) AS batch ON batch.id = batch_id
 LEFT JOIN (
     SELECT result_id, count(*) AS stored FROM output WHERE content IS NOT NULL OR object IS NOT NULL GROUP BY 1
 ) AS counted ON result_id = result.id

@@ -16,8 +16,9 @@ WITH seen AS (
     WHERE id = ANY($3)
         AND wanted >= width_bucket(id, $3) - width_bucket(id - 1, $3)
         AND NOT holders && ($4::integer[])[width_bucket(id - 1, $3) + 1 : width_bucket(id, $3)]
+        AND (SELECT state = 'running' FROM batch WHERE id = batch_id)
         AND (SELECT count(*) FROM seen) >= 0
-    RETURNING id, batch_id, queue_id, fpops, command_line, inputs, cardinality(holders) AS copies,
+    RETURNING id, batch_id, queue_id, fpops, arguments, inputs, cardinality(holders) AS copies,
         width_bucket(id - 1, $3) + 1 AS first_claim, width_bucket(id, $3) AS last_claim
 ), copy AS (
     SELECT taken.*, claim, id * 1000 + copies - 1 - (last_claim - claim) AS result_id
@@ -55,6 +56,6 @@ WITH seen AS (
     GROUP BY queue_id, batch_id
     HAVING sum(slots) <> 0
 )
-SELECT claim, result_id AS id, ($8::bigint[])[claim] AS nonce, fpops, command_line, inputs,
+SELECT claim, result_id AS id, ($8::bigint[])[claim] AS nonce, fpops, arguments, inputs,
     date_part('epoch', now())::bigint + ($9::integer[])[claim] AS deadline
 FROM copy

@@ -4,7 +4,9 @@ FROM (
     SELECT workunit_id, array_agg(mark) AS marks FROM transition_due WHERE workunit_id = ANY($1) GROUP BY workunit_id
 ) AS due
 CROSS JOIN LATERAL (
-    SELECT id, batch_id, lane_id, generation, state, wanted, canonical_result_id
+    SELECT id, batch_id, lane_id, generation, wanted, canonical_result_id,
+        CASE WHEN state = 'open' AND (SELECT cancelled_at IS NOT NULL FROM batch WHERE id = batch_id)
+            THEN 'cancelled' ELSE state END AS state
     FROM workunit WHERE id = due.workunit_id OFFSET 0
 ) AS workunit
 CROSS JOIN LATERAL (

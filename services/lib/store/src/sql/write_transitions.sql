@@ -2,6 +2,7 @@
 --   $1..$6  workunits, sorted: id, generation, state, wanted, canonical result, whether this transition ends it
 --   $7..$8  verdicts, sorted: result, verdict
 --   $9      the marks that were read, sorted
+--   $10..$11 results that have gone wrong: batch, result
 -- `IS TRUE` keeps each `IN` a hashed filter rather than a join.
 WITH moved AS (
     UPDATE workunit
@@ -20,9 +21,13 @@ WITH moved AS (
     INSERT INTO grant_due (result_id, batch_id, volunteer_id, host_id)
     SELECT id, batch_id, volunteer_id, host_id FROM judged WHERE verdict = 'valid'
 ), counted AS (
-    INSERT INTO batch_progress (batch_id, done, failed)
-    SELECT batch_id, count(*) FILTER (WHERE state = 'done'), count(*) FILTER (WHERE state <> 'done')
+    INSERT INTO batch_progress (batch_id, done, failed, workunit_ids)
+    SELECT batch_id, count(*) FILTER (WHERE state = 'done'), count(*) FILTER (WHERE state <> 'done'), array_agg(id)
     FROM moved WHERE ended GROUP BY batch_id
+), noted AS (
+    INSERT INTO failure SELECT * FROM unnest($10::bigint[], $11::bigint[]) AS gone_wrong (batch_id, result_id)
+    WHERE (result_id / 1000 IN (SELECT id FROM moved)) IS TRUE
+    ON CONFLICT DO NOTHING
 ), unmarked AS (
     DELETE FROM transition_due
     WHERE workunit_id = ANY(ARRAY(SELECT id FROM moved)) AND mark = ($9::bigint[])[width_bucket(mark, $9)]

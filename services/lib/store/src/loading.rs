@@ -1,0 +1,124 @@
+//! Makes batches: loaded out of sight in many commits, and made visible in one.
+
+use muster_model::{AppId, AppSettings, BatchId, LaneId, Needs, QueueId, SubmitterId};
+use sqlx::{query_as, types::Json};
+
+use crate::{Error, Result, Store, each};
+
+pub struct NewBatch<'a> {
+    pub app: AppId,
+    pub queue: QueueId,
+    pub owner: SubmitterId,
+    pub name: &'a str,
+    pub idempotency_key: Option<&'a str>,
+    pub salt: i64,
+    pub settings: &'a AppSettings,
+    pub priority: i32,
+    pub pinned_version: Option<u32>,
+    pub open: bool,
+}
+
+pub struct NewJob {
+    pub lane: LaneId,
+    pub name: Option<String>,
+    /// In the launcher's encoding.
+    pub arguments: String,
+    pub needs_launcher: bool,
+    /// Packed digests.
+    pub inputs: Vec<u8>,
+    pub fpops: u64,
+}
+
+/// What became of jobs that were offered to a batch. All are added, or none.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Loaded {
+    /// By this call, or an earlier one with the same request id.
+    Yes,
+    /// Another job of the batch has this name.
+    NameTaken(String),
+    /// The batch is gone or closed, or differs from these jobs in whether they have names.
+    Refused,
+}
+
+impl Store {
+    pub async fn leaf_queue(&self, path: &str) -> Result<Option<QueueId>> {
+        let sql = "SELECT id FROM queue WHERE path = $1 AND NOT EXISTS (SELECT FROM queue child WHERE child.parent_id = queue.id)";
+        Ok(self.column(query_as(sql).bind(path)).await?.pop())
+    }
+
+    pub async fn batch_with_key(&self, owner: SubmitterId, idempotency_key: &str) -> Result<Option<BatchId>> {
+        let sql = "SELECT id FROM batch WHERE idempotency_key = $1 AND owner_id = $2 AND state <> 'loading'";
+        Ok(self.column(query_as(sql).bind(idempotency_key).bind(owner)).await?.pop())
+    }
+
+    pub async fn begin_batch(&self, batch: NewBatch<'_>) -> Result<BatchId> {
+        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING id";
+        let NewBatch { app, queue, owner, name, idempotency_key, salt, settings, priority, pinned_version, open } =
+            batch;
+        let statement = query_as(sql).bind(app).bind(queue).bind(owner).bind(name).bind(idempotency_key).bind(salt);
+        let statement =
+            statement.bind(Json(settings)).bind(priority).bind(pinned_version.map(u32::cast_signed)).bind(open);
+        Ok(self.one::<(BatchId,)>(statement).await?.0)
+    }
+
+    pub async fn add_lane(&self, batch: BatchId, needs: Needs) -> Result<LaneId> {
+        let sql = "INSERT INTO lane (batch_id, needs) VALUES ($1, $2) RETURNING id";
+        Ok(self.one::<(LaneId,)>(query_as(sql).bind(batch).bind(Json(needs))).await?.0)
+    }
+
+    /// Appends jobs to a batch that is loading or open. Either all have names, which differ, or none has.
+    pub async fn add_jobs(&self, batch: BatchId, jobs: &[NewJob], request_id: Option<&str>) -> Result<Loaded> {
+        let Some(first) = jobs.first() else { return Ok(Loaded::Yes) };
+        let mut transaction = self.pool.begin().await?;
+        if let Some(id) = request_id {
+            let claim =
+                sqlx::query("INSERT INTO batch_append VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(batch).bind(id);
+            if claim.execute(&mut *transaction).await?.rows_affected() == 0 {
+                return Ok(Loaded::Yes);
+            }
+        }
+        let statement = query_as(include_str!("sql/add_jobs.sql"))
+            .bind(batch)
+            .bind(each(jobs, |job| job.lane))
+            .bind(each(jobs, |job| job.name.as_deref()))
+            .bind(each(jobs, |job| job.arguments.as_str()))
+            .bind(each(jobs, |job| job.inputs.as_slice()))
+            .bind(each(jobs, |job| job.fpops as i64))
+            .bind(jobs.iter().any(|job| job.needs_launcher))
+            .bind(first.name.is_some());
+        Ok(match statement.fetch_all(&mut *transaction).await?.pop() {
+            None => Loaded::Refused,
+            Some((Some(name),)) => Loaded::NameTaken(name),
+            Some((None,)) => transaction.commit().await.map(|()| Loaded::Yes)?,
+        })
+    }
+
+    /// Makes a loaded batch visible. Says no if it is gone, or if another has taken its idempotency key meanwhile.
+    pub async fn admit_batch(&self, batch: BatchId) -> Result<bool> {
+        let sql = "UPDATE batch SET state = 'running' WHERE id = $1 AND (state = 'loading') IS TRUE RETURNING id";
+        match self.column::<BatchId>(query_as(sql).bind(batch)).await {
+            Err(Error::Failed(sqlx::Error::Database(error))) if error.is_unique_violation() => Ok(false),
+            admitted => Ok(!admitted?.is_empty()),
+        }
+    }
+
+    /// Removes a batch if it was never made visible.
+    pub async fn discard_batch(&self, batch: BatchId) -> Result<()> {
+        // The lock waits out a chunk that is being added, so that the second statement sees its rows.
+        let mut transaction = self.pool.begin().await?;
+        let sql = "DELETE FROM batch WHERE id = $1 AND (state = 'loading') IS TRUE";
+        if sqlx::query(sql).bind(batch).execute(&mut *transaction).await?.rows_affected() > 0 {
+            let sql =
+                "WITH names AS (DELETE FROM job_name WHERE batch_id = $1) DELETE FROM workunit WHERE batch_id = $1";
+            sqlx::query(sql).bind(batch).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Batches whose submission has been silent for an hour.
+    pub async fn abandoned_batches(&self) -> Result<Vec<BatchId>> {
+        self.column(query_as("SELECT id FROM batch WHERE state = 'loading' AND loaded_at < now() - interval '1 hour'"))
+            .await
+    }
+}

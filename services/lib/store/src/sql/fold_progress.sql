@@ -1,0 +1,25 @@
+-- Moves progress deltas into their batches, gives their workunits places in the order of completion, and marks the
+-- batches that are finished. The caller holds a lock, so the counts that this reads are the latest.
+WITH taken AS (
+    DELETE FROM batch_progress RETURNING *
+), placed AS (
+    INSERT INTO completion (batch_id, first_place, workunit_ids, made_at)
+    SELECT batch_id, (SELECT completions FROM batch WHERE id = batch_id) + sum(done + failed) OVER earlier - done - failed,
+        workunit_ids, made_at
+    FROM taken WHERE done + failed > 0
+    WINDOW earlier AS (PARTITION BY batch_id ORDER BY made_at ROWS UNBOUNDED PRECEDING)
+), sums AS (
+    SELECT array_agg(batch_id) AS ids, array_agg(done) AS done, array_agg(failed) AS failed, array_agg(credit) AS credit
+    FROM (
+        SELECT batch_id, sum(done)::bigint AS done, sum(failed)::bigint AS failed, sum(credit)::bigint AS credit
+        FROM taken GROUP BY batch_id ORDER BY batch_id
+    ) AS per_batch
+)
+UPDATE batch SET (done, failed, completions, credit, state) = (
+    SELECT batch.done + sums.done[i], batch.failed + sums.failed[i], completions + sums.done[i] + sums.failed[i],
+        batch.credit + sums.credit[i],
+        CASE WHEN state = 'running' AND NOT open AND batch.done + sums.done[i] + batch.failed + sums.failed[i] = total
+            THEN 'finished' ELSE state END
+    FROM sums, width_bucket(id, ids) AS i
+)
+WHERE id = ANY((SELECT ids FROM sums)::bigint[])

@@ -1,0 +1,90 @@
+//! Where a batch's jobs come from: a count, a folder, CSV or JSON Lines. Each is read as a stream.
+
+mod columns;
+mod folder;
+mod json_lines;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::File,
+    io::{BufReader, Cursor, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use columns::Columns;
+use muster_proto::Resources;
+
+use super::decoded;
+
+/// A header must lie within this much of the start.
+const PREVIEW_BYTES: u64 = 64 << 10;
+const MAX_ROW_BYTES: usize = 1 << 20;
+
+#[derive(Clone, clap::Args)]
+#[command(group = clap::ArgGroup::new("source"))]
+pub struct Source {
+    /// Make this many jobs. Each gets its number, from 0, as its last argument or in place of {n}
+    #[arg(long, group = "source", value_name = "N")]
+    count: Option<u64>,
+    /// Make a job of each entry of a folder, or each row of a CSV or JSON Lines file ("-" is standard input)
+    #[arg(long, group = "source", value_name = "PATH")]
+    from: Option<PathBuf>,
+    /// Arguments for every job. {n}, {name} and {COLUMN} stand for the job's own values
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+/// A job whose inputs are still paths.
+#[derive(Debug, Default, PartialEq)]
+pub struct Draft {
+    pub name: String,
+    pub args: Vec<String>,
+    pub inputs: Vec<PathBuf>,
+    pub resources: Option<Resources>,
+}
+
+pub type Drafts<'a> = Box<dyn Iterator<Item = anyhow::Result<Draft>> + 'a>;
+
+impl Source {
+    pub fn is_given(&self) -> bool {
+        self.count.is_some() || self.from.is_some()
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        self.count
+    }
+
+    /// `inputs` are the app's, and `first` is the number of the first job.
+    pub fn drafts<'a>(&'a self, inputs: &'a [String], first: u64) -> anyhow::Result<Drafts<'a>> {
+        let columns = |folder: &Path| Columns::new(inputs, &self.args, folder, first);
+        let Some(path) = &self.from else { return columns(Path::new("")).counted(self.count.unwrap_or(0)) };
+        let open = || {
+            if path.is_dir() {
+                folder::drafts(path, columns(path))
+            } else if path == Path::new("-") {
+                rows(std::io::stdin(), columns(Path::new("")))
+            } else {
+                rows(File::open(path)?, columns(path.parent().unwrap_or(path)))
+            }
+        };
+        let place = || path.display().to_string();
+        Ok(Box::new(open().with_context(place)?.map(move |draft| draft.with_context(place))))
+    }
+}
+
+fn rows<'a>(bytes: impl Read + 'a, columns: Columns<'a>) -> anyhow::Result<Drafts<'a>> {
+    let (mut text, mut preview) = (decoded(bytes), Vec::new());
+    text.by_ref().take(PREVIEW_BYTES).read_to_end(&mut preview)?;
+    let whole = BufReader::new(Cursor::new(preview.clone()).chain(text));
+    match preview.trim_ascii_start() {
+        [b'{', ..] => Ok(json_lines::drafts(whole, columns)),
+        [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
+            anyhow::bail!("this is one JSON array: give one object a line, as `jq -c '.[]'` prints")
+        }
+        [b'P', b'K', 3, 4, ..] => anyhow::bail!("this is a workbook or an archive: save the sheet as \"CSV UTF-8\""),
+        _ => table::drafts(&preview, whole, columns),
+    }
+}
