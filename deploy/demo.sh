@@ -9,7 +9,8 @@ started=()
 # Clients first, the server last.
 stop_everything() {
     for pid in "${started[@]}"; do
-        kill "$pid" 2>/dev/null && wait "$pid" || true
+        kill "$pid" 2>/dev/null || continue
+        wait "$pid" || true
     done
     rm -rf "$dir"
 }
@@ -27,8 +28,8 @@ done
 set -a
 # shellcheck source=/dev/null
 . "$dir/project/env"
-MUSTER_SIGNING_KEY=$dir/key
 set +a
+export MUSTER_SIGNING_KEY=$dir/key XDG_STATE_HOME=$dir
 echo "Clients attach at $MUSTER_URL"
 
 step "Adding the example app, and submitting 12 jobs"
