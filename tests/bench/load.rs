@@ -7,7 +7,7 @@ use std::{
 
 use muster::server::Role;
 use muster_model::Digest;
-use muster_proto::{GetStatusRequest, Job};
+use muster_proto::{BatchHeader, GetStatusRequest, Job, SubmitBatchRequest};
 use muster_tests::{
     fleet::{Fleet, Shape},
     host::Host,
@@ -133,6 +133,50 @@ pub async fn dispatch(options: &Options, tasks_per_contact: usize) -> String {
     project.finish().await;
     let (count, unit) = if tasks_per_contact == 1 { (run.contacts, "contact") } else { (run.tasks, "result") };
     format!("{}; {}", end.per(&run.start, count, unit), run.latency)
+}
+
+pub async fn queues(options: &Options) -> String {
+    const JOBS: usize = 1_000_000;
+    const SENDS: usize = 200_000;
+    let mut costs = Vec::new();
+    for (parents, leaves, batches) in [(1, 1, 1), (40, 25, 10_000)] {
+        let project = start(options, &[Role::Transitioner, Role::Validator, Role::Credit]).await;
+        project.add_app("app", &[]).await;
+        let under = |count: usize, each: &str| {
+            String::from_iter((0..count).map(|n| format!("q{n}: {{capacity: {}w, {each}}}, ", 1 + n % 3)))
+        };
+        project.write(
+            "queues.yaml",
+            format!("root: {{queues: {{{}}}}}", under(parents, &format!("queues: {{{}}}", under(leaves, "")))),
+        );
+        project.run(&["queue", "apply", "queues.yaml"]).await;
+        let api = project.api().await;
+        for n in 0..batches {
+            let header = BatchHeader {
+                app: "app".into(),
+                queue: format!("root.q{}.q{}", n % parents, n / parents % leaves),
+                ..Default::default()
+            };
+            let per_message = (JOBS / batches).min(10_000);
+            let mut messages = vec![
+                SubmitBatchRequest { jobs: vec![Job::default(); per_message], ..Default::default() };
+                JOBS / batches / per_message
+            ];
+            messages[0].header = Some(header);
+            messages.push(SubmitBatchRequest { last: true, ..Default::default() });
+            api.batches().submit_batch(tokio_stream::iter(messages)).await.unwrap();
+        }
+        let run = drive(options, &project, Shape { files: false, ..Shape::default() }, SENDS, async {}).await;
+        let end = Usage::now();
+        costs.push((end.cpu_ms_since(&run.start) / run.tasks as f64, end.per(&run.start, run.tasks, "send")));
+        project.finish().await;
+    }
+    format!(
+        "one batch: {}\n           10,000 batches: {}; ratio {:.2}",
+        costs[0].1,
+        costs[1].1,
+        costs[1].0 / costs[0].0
+    )
 }
 
 pub async fn idle() -> String {

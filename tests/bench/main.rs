@@ -38,6 +38,8 @@ enum Workload {
     Idle,
     /// A batch of a million jobs: submitted beside running work, shown and cancelled
     Submit,
+    /// Dispatch from 10,000 batches in 1,000 queues, beside the same from one
+    Queues,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -52,6 +54,7 @@ async fn main() {
                 Workload::Dispatch => load::dispatch(&options, 10).await,
                 Workload::Idle => load::idle().await,
                 Workload::Submit => submit::million().await,
+                Workload::Queues => load::queues(&options).await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());
         }

@@ -38,20 +38,26 @@ pub async fn million() -> String {
     );
     project.submit(&["app", "--count", "10000", "--", "other"]).await;
     let mut host = Host::of(project.url(), "volunteer").await;
-    let mut lines = Vec::new();
+    let (token, mut lines) = (project.token("other", "submit").await, Vec::new());
 
     for (source, args) in [("a count", &["--count", "1000000"]), ("CSV", &["--from", "jobs.csv"])] {
         let busy = Cell::new(true);
         let work = async {
             let batch = project.run(&["batch", "list"]).await[0]["id"].as_i64().unwrap() + 1;
             let (took, cli_mb) = timed(&project, &[&["submit", "app"], &args[..]].concat()).await;
+            let started = Instant::now();
+            let small = project.submit(&["app", "--count", "200", "--token", &token, "--", "other"]).await;
+            while project.batch(small).await.progress.is_some_and(|jobs| jobs.running_copies + jobs.done == 0) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            let overtake = started.elapsed();
             let mut shows = Vec::new();
             for _ in 0..11 {
                 shows.push(timed(&project, &["batch", "show", &batch.to_string()]).await.0);
             }
             let (cancel, _) = timed(&project, &["batch", "cancel", &batch.to_string()]).await;
             busy.set(false);
-            (took, cli_mb, shows.into_iter().max().unwrap(), cancel)
+            (took, cli_mb, shows.into_iter().max().unwrap(), cancel, overtake)
         };
         // Every contact must bring a task, whatever the large batch is doing.
         let dispatch = async {
@@ -65,7 +71,7 @@ pub async fn million() -> String {
             }
             slowest
         };
-        let ((took, cli_mb, show, cancel), slowest) = tokio::join!(work, dispatch);
+        let ((took, cli_mb, show, cancel, overtake), slowest) = tokio::join!(work, dispatch);
         let after = host.contact(100).await.tasks;
         assert!(
             after.len() == 100 && after.iter().all(|task| task.command_line.contains("other")),
@@ -74,7 +80,7 @@ pub async fn million() -> String {
         let server_mb = Usage::now().peaks_mb.into_values().fold(0.0, f64::max);
         lines.push(format!(
             "from {source}: {:.0} jobs/s; peak memory {cli_mb:.0} MB in the command, {server_mb:.0} MB in Muster; slowest show {show:.1?}; \
-             cancel {cancel:.1?}; slowest contact meanwhile {slowest:.1?}",
+             cancel {cancel:.1?}; slowest contact meanwhile {slowest:.1?}; another submitter's batch starts in {overtake:.1?}",
             JOBS as f64 / took.as_secs_f64()
         ));
     }

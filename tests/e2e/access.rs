@@ -90,6 +90,7 @@ async fn every_rpc_refuses_whom_it_should() {
         "BatchService/AppendJobs", AppendJobsRequest { batch_id: id, ..Default::default() } => NotFound, PermissionDenied;
         "BatchService/WatchDemand", WatchDemandRequest { batch_id: id, low_water: 1 } => NotFound, Ok;
         "BatchService/GetBatch", GetBatchRequest { id, read_mask: None } => NotFound, Ok;
+        "BatchService/ExplainBatch", ExplainBatchRequest { id } => NotFound, Ok;
         "BatchService/ListBatches", ListBatchesRequest::default() => Ok, Ok;
         "BatchService/UpdateBatch", UpdateBatchRequest { batch: Some(Batch { id, ..Default::default() }), update_mask: None } => NotFound, PermissionDenied;
         "BatchService/RetryBatch", RetryBatchRequest { id } => NotFound, PermissionDenied;
@@ -106,6 +107,9 @@ async fn every_rpc_refuses_whom_it_should() {
         "JobService/WatchCompletions", WatchCompletionsRequest { batch_id: id, ..Default::default() } => NotFound, Ok;
         "JobService/FetchOutputs", FetchOutputsRequest { batch_id: id, outputs: vec![] } => NotFound, Ok;
         "JobService/ListCopies", ListCopiesRequest { batch_id: id, ..Default::default() } => NotFound, Ok;
+        "QueueService/ApplyQueues", ApplyQueuesRequest::default() => PermissionDenied, PermissionDenied;
+        "QueueService/GetQueues", GetQueuesRequest {} => Ok, Ok;
+        "QueueService/SetQueueState", SetQueueStateRequest { queue: "root".into(), stopped: true } => PermissionDenied, PermissionDenied;
         "ProjectService/GetStatus", GetStatusRequest {} => PermissionDenied, PermissionDenied;
         "ProjectService/Audit", AuditRequest {} => PermissionDenied, PermissionDenied;
         "ProjectService/ListChanges", ListChangesRequest::default() => PermissionDenied, PermissionDenied;

@@ -20,7 +20,7 @@ const TABLES: [&str; 11] = [
     "transition_due",
 ];
 
-async fn broken_promises(project: &Project) -> Value {
+pub async fn broken_promises(project: &Project) -> Value {
     let output = project.try_run(&["audit"]).await;
     let broken = serde_json::from_slice::<Value>(&output.stdout).unwrap()["broken_promises"].take();
     assert_eq!(output.status.success(), broken == json!([]));
@@ -65,7 +65,7 @@ async fn each_broken_promise_is_named() {
         (5, "UPDATE workunit SET wanted = 0 WHERE number = 2"),
         (5, "UPDATE workunit SET lane_id = 0 WHERE number = 2"),
         (5, "UPDATE batch SET failed = 1"),
-        (6, "INSERT INTO queue_usage SELECT queue_id, id, -1 FROM batch"),
+        (6, "INSERT INTO queue_usage SELECT queue_id, id, 'cpu', 0, -1, 0, 0 FROM batch"),
         (7, "DELETE FROM file WHERE sha256 IN (SELECT sha256s_of(inputs) FROM workunit WHERE number = 2)"),
         (7, "DELETE FROM output WHERE result_id % 1000 = 0"),
     ] {

@@ -10,6 +10,7 @@ mod docs;
 mod faults;
 mod launcher;
 mod lifecycle;
+mod queues;
 mod services;
 mod stock_client;
 mod submission;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use muster_model::{BatchId, BatchState, Scope};
+use muster_model::{Admission, BatchId, BatchState, Scope};
 use muster_proto::{self as proto, batch_service_server::BatchService, *};
 use muster_store::batches::{Batch, BatchUpdate, Progress};
 use tonic::{Code, Request, Response, Status, Streaming};
@@ -23,8 +23,14 @@ const MAX_LOW_WATER: u32 = 100_000;
 impl Api {
     /// Another submitter's batch is reported as missing, so that ids reveal nothing.
     pub(crate) async fn own_batch(&self, caller: &Caller, id: i64) -> Result<Batch, Status> {
-        let found = self.store.batch(BatchId(id)).await?;
-        found.filter(|batch| caller.principal.controls(batch.owner_id)).ok_or_else(|| not_found("batch", id))
+        let batch = self.store.batch(BatchId(id)).await?.ok_or_else(|| not_found("batch", id))?;
+        if !caller.principal.controls(batch.owner_id) {
+            let tree = &self.catalogue.current(&self.store).await?.tree;
+            tree.index(batch.queue_id)
+                .filter(|&leaf| tree.may_administer(&caller.principal, leaf))
+                .ok_or_else(|| not_found("batch", id))?;
+        }
+        Ok(batch)
     }
 
     async fn shown(&self, caller: &Caller, id: i64) -> Result<Option<proto::Batch>, Status> {
@@ -85,6 +91,11 @@ impl BatchService for Api {
             read_mask.is_none_or(|mask| mask.paths.iter().any(|path| path == "*" || path.starts_with("diagnosis")));
         let diagnosis = if wanted { Some(self.diagnose(&batch).await?) } else { None };
         Ok(Response::new(GetBatchResponse { batch: Some(proto::Batch { diagnosis, ..to_proto(batch) }) }))
+    }
+
+    async fn explain_batch(&self, request: Request<ExplainBatchRequest>) -> Answer<ExplainBatchResponse> {
+        let (caller, ExplainBatchRequest { id }) = self.authorize(request, &[Scope::Read]).await?;
+        self.explain(&self.own_batch(&caller, id).await?).await.map(Response::new)
     }
 
     async fn list_batches(&self, request: Request<ListBatchesRequest>) -> Answer<ListBatchesResponse> {
@@ -179,6 +190,8 @@ pub fn progress_to_proto(progress: &Progress) -> proto::Progress {
 
 fn to_proto(batch: Batch) -> proto::Batch {
     let state = match batch.state {
+        BatchState::Running if batch.admission == Admission::Waiting => proto::BatchState::Waiting,
+        BatchState::Running if batch.admission == Admission::Initializing => proto::BatchState::Initializing,
         BatchState::Loading | BatchState::Running => proto::BatchState::Running,
         BatchState::Finished => proto::BatchState::Finished,
         BatchState::Cancelled => proto::BatchState::Cancelled,
@@ -198,5 +211,6 @@ fn to_proto(batch: Batch) -> proto::Batch {
         open: batch.open,
         version: batch.pinned_version.unwrap_or(0).cast_unsigned(),
         diagnosis: None,
+        pool: batch.pool,
     }
 }

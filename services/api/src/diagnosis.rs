@@ -5,9 +5,9 @@ use std::{
     time::SystemTime,
 };
 
-use muster_model::{App, BatchState, Demand, Distinct, Lane, ResultId};
+use muster_model::{App, BatchState, Demand, Distinct, Lane, Processor, ResultId};
 use muster_proto::{Diagnosis, FailureGroup};
-use muster_store::{Page, batches::Batch, volunteers::ActiveHost};
+use muster_store::{Page, batches::Batch, catalogue::View, volunteers::ActiveHost};
 use tonic::Status;
 
 use crate::{Api, apps::app_named, conventions::timestamp, jobs::failure};
@@ -26,7 +26,7 @@ impl Api {
         let finish = self.estimated_finish(batch).await?;
         Ok(Diagnosis {
             estimated_finish_time: finish.and_then(timestamp),
-            obstacles: self.obstacles(batch).await?,
+            obstacles: self.why_waiting(batch).await?.into_iter().chain(self.obstacles(batch).await?).collect(),
             failures: self.failures(batch).await?,
         })
     }
@@ -86,10 +86,8 @@ impl Api {
                 self.store.active_hosts(Page { after: hosts.last().map(|host| host.id.0.into()), limit }).await?;
             let whole_fleet = (more.len() as i64) < limit;
             hosts.extend(more);
-            let found: BTreeSet<String> = heads
-                .iter()
-                .filter_map(|(lane, head)| obstacle(app, lane, head, &hosts, &catalogue.master_url))
-                .collect();
+            let found: BTreeSet<String> =
+                heads.iter().filter_map(|(lane, head)| obstacle(app, lane, head, &hosts, &catalogue)).collect();
             if found.is_empty() || whole_fleet {
                 return Ok(found.into_iter().collect());
             }
@@ -99,10 +97,18 @@ impl Api {
 }
 
 /// Why `hosts` cannot take the copies that `job` still wants, and what to do about it.
-fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], master_url: &str) -> Option<String> {
+fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], view: &View) -> Option<String> {
     let rules = lane.settings.replication;
-    let with_version: Vec<_> =
-        hosts.iter().filter(|host| lane.version_for(app, &host.description, host.beta).is_some()).collect();
+    let (tree, master_url) = (&view.tree, &view.master_url);
+    let in_pool = Vec::from_iter(
+        hosts
+            .iter()
+            .filter(|host| tree.serves(if tree.spec.pools.contains_key(&host.pool) { &host.pool } else { "" }, lane)),
+    );
+    let runs = |host: &ActiveHost| {
+        Processor::ALL.iter().any(|&kind| lane.version_for(app, &host.description, host.beta, kind).is_some())
+    };
+    let with_version = Vec::from_iter(in_pool.iter().filter(|host| runs(host)));
     let able = with_version.iter().filter(|host| host.description.usable_memory_bytes >= lane.needs.memory_bytes);
     let holders: HashSet<_> = able.map(|host| rules.distinct.holder(host.volunteer_id, host.id)).collect();
     let unused = holders.iter().filter(|holder| !job.holders.contains(holder)).count();
@@ -126,6 +132,8 @@ fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], master_u
         format!(
             "No host has made contact in the last day. Attach BOINC clients to {master_url} (`muster account add`).{needed}"
         )
+    } else if in_pool.is_empty() {
+        format!("No attached host serves the pool {:?}. See `muster host set --pool`.", lane.pool)
     } else if with_version.is_empty() {
         format!(
             "No attached host can run a version of {name}. Compare `muster host list` with `muster app show {name}`."

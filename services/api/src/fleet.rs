@@ -2,12 +2,12 @@
 
 use muster_model::{HostId, Scope, VolunteerId};
 use muster_proto::{fleet_service_server::FleetService, *};
-use muster_store::volunteers;
+use muster_store::volunteers::{self, Marks};
 use tonic::{Code, Request, Response};
 
 use crate::{
     Api,
-    conventions::{Answer, invalid, masked, not_found, page, paged, refusal, timestamp},
+    conventions::{Answer, masked, not_found, page, paged, refusal, timestamp},
     portal::{checked_email, checked_name, new_account_key},
 };
 
@@ -34,16 +34,15 @@ impl FleetService for Api {
 
     async fn update_volunteer(&self, request: Request<UpdateVolunteerRequest>) -> Answer<UpdateVolunteerResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Admin]).await?;
-        let Volunteer { id, beta, banned, .. } = request.volunteer.unwrap_or_default();
-        let [set_beta, set_banned] = masked(request.update_mask.as_ref(), ["beta", "banned"])?;
-        let (beta, banned) = (set_beta.then_some(beta), set_banned.then_some(banned));
-        let mut action = format!("change account {id}");
-        action.extend(
-            [("beta", beta), ("banned", banned)]
-                .iter()
-                .filter_map(|(name, value)| Some(format!(", {name} {}", (*value)?))),
-        );
-        let stored = self.store.update_volunteer(caller.change(action), VolunteerId(id), beta, banned).await?;
+        let Volunteer { id, beta, banned, pool, .. } = request.volunteer.unwrap_or_default();
+        let [set_beta, set_banned, set_pool] = masked(request.update_mask.as_ref(), ["beta", "banned", "pool"])?;
+        let marks = Marks {
+            beta: set_beta.then_some(beta),
+            banned: set_banned.then_some(banned),
+            pool: set_pool.then_some(&*pool),
+        };
+        let change = caller.change(format!("change account {id}{}", self.checked_marks(marks).await?));
+        let stored = self.store.update_volunteer(change, VolunteerId(id), marks).await?;
         Ok(Response::new(UpdateVolunteerResponse {
             volunteer: Some(volunteer(stored.ok_or_else(|| not_found("account", id))?)),
         }))
@@ -58,21 +57,34 @@ impl FleetService for Api {
 
     async fn update_host(&self, request: Request<UpdateHostRequest>) -> Answer<UpdateHostResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Admin]).await?;
-        let Host { id, banned, .. } = request.host.unwrap_or_default();
-        if masked(request.update_mask.as_ref(), ["banned"])? != [true] {
-            return Err(invalid("update_mask", "the mask names nothing to change"));
-        }
-        let stored = self
-            .store
-            .ban_host(caller.change(format!("change host {id}, banned {banned}")), HostId(id), banned)
-            .await?;
+        let Host { id, banned, pool, .. } = request.host.unwrap_or_default();
+        let [set_banned, set_pool] = masked(request.update_mask.as_ref(), ["banned", "pool"])?;
+        let marks = Marks { beta: None, banned: set_banned.then_some(banned), pool: set_pool.then_some(&*pool) };
+        let change = caller.change(format!("change host {id}{}", self.checked_marks(marks).await?));
+        let stored = self.store.update_host(change, HostId(id), marks).await?;
         Ok(Response::new(UpdateHostResponse { host: Some(host(stored.ok_or_else(|| not_found("host", id))?)) }))
     }
 }
 
+impl Api {
+    /// The marks in words, for the record.
+    async fn checked_marks(&self, Marks { beta, banned, pool }: Marks<'_>) -> Result<String, tonic::Status> {
+        let view = self.catalogue.current(&self.store).await?;
+        if let Some(unknown) = pool.filter(|pool| !pool.is_empty() && !view.tree.spec.pools.contains_key(*pool)) {
+            return Err(not_found("pool", unknown));
+        }
+        let words = [
+            beta.map(|beta| format!(", beta {beta}")),
+            banned.map(|banned| format!(", banned {banned}")),
+            pool.map(|pool| format!(", pool {pool:?}")),
+        ];
+        Ok(words.into_iter().flatten().collect())
+    }
+}
+
 fn volunteer(row: volunteers::Volunteer) -> Volunteer {
-    let volunteers::Volunteer { id, name, email, beta, banned, credit } = row;
-    Volunteer { id: id.0, name, email: email.unwrap_or_default(), credit: credit.credits(), beta, banned }
+    let volunteers::Volunteer { id, name, email, beta, banned, credit, pool } = row;
+    Volunteer { id: id.0, name, email: email.unwrap_or_default(), credit: credit.credits(), beta, banned, pool }
 }
 
 fn host(row: volunteers::Host) -> Host {
@@ -86,5 +98,6 @@ fn host(row: volunteers::Host) -> Host {
         contact_time: timestamp(row.contacted_at),
         credit: row.credit.credits(),
         banned: row.banned,
+        pool: row.pool,
     }
 }

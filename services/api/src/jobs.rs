@@ -175,6 +175,7 @@ fn outcome(copy: &JobCopy) -> (bool, String) {
     let (failed, text) = match (copy.state, copy.verdict, copy.exit_status.unwrap_or(0)) {
         (ResultState::InProgress, ..) => (false, "running"),
         (ResultState::TimedOut, ..) => (true, "missed its deadline"),
+        (ResultState::Recalled, ..) => (false, "called back"),
         (ResultState::Aborted, ..) => (true, "aborted"),
         (ResultState::Success, Verdict::Valid, _) => (false, "valid"),
         (ResultState::Success, Verdict::Pending, _) => (false, "waiting for a quorum"),

@@ -12,8 +12,10 @@ mod jobs;
 mod outputs;
 mod portal;
 mod project;
+mod queues;
 mod settings;
 mod shapes;
+mod standing;
 mod submission;
 mod versions;
 
@@ -25,7 +27,7 @@ use muster_proto::{
     batch_service_server::BatchServiceServer, feeder_service_client::FeederServiceClient,
     file_service_server::FileServiceServer, fleet_service_server::FleetServiceServer,
     job_service_server::JobServiceServer, portal_service_server::PortalServiceServer,
-    project_service_server::ProjectServiceServer, stub,
+    project_service_server::ProjectServiceServer, queue_service_server::QueueServiceServer, stub,
 };
 use muster_runtime::{Peer, Secret, call, server::Services};
 use muster_store::{Store, catalogue::Snapshot};
@@ -59,15 +61,22 @@ pub fn start(
     public.add_public(FleetServiceServer::new(api.clone()));
     public.add_public(JobServiceServer::new(api.clone()));
     public.add_public(ProjectServiceServer::new(api.clone()));
+    public.add_public(QueueServiceServer::new(api.clone()));
     (public, PortalServiceServer::new(portal::Portal::new(api)))
 }
 
 impl Api {
     /// Has the cache take up a change to a batch at once. If the call is lost, the feeder catches up within seconds.
     async fn refill(&self, batch: muster_model::BatchId) {
-        if let Ok(lanes) = self.store.lanes_of(batch).await {
-            let request = RefillRequest { lane_ids: lanes.into_iter().map(|(lane, _)| lane.0).collect() };
-            let _ = call!(self.feeder, FeederServiceClient::refill, request).await;
+        if let Ok(lanes) = self.store.lanes_of(batch).await
+            && !lanes.is_empty()
+        {
+            self.feed(lanes.into_iter().map(|(lane, _)| lane.0).collect()).await;
         }
+    }
+
+    /// With no lanes, has the feeder let in whatever may start.
+    async fn feed(&self, lane_ids: Vec<i64>) {
+        let _ = call!(self.feeder, FeederServiceClient::refill, RefillRequest { lane_ids }).await;
     }
 }

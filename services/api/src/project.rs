@@ -49,7 +49,12 @@ impl ProjectService for Api {
     async fn audit(&self, request: Request<AuditRequest>) -> Answer<AuditResponse> {
         self.authorize(request, &[Scope::Admin]).await?;
         let mut audit = self.store.audit().await?;
+        let view = self.catalogue.at(&self.store, audit.generation).await?;
+        // Limits that are newer than the snapshot were not in force at any of its sends.
+        let holdings = if view.generation == audit.generation { &audit.holdings[..] } else { &[] };
+        audit.checks.push(crate::standing::check_ceilings(&view.tree, holdings));
         audit.checks.push(self.check_large_files(audit.large_files).await?);
+        audit.checks.sort_by_key(|check| check.promise);
         let check = |Check { promise, rule, violations, examples }| AuditCheck {
             promise,
             rule: rule.into(),

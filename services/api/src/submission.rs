@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use muster_boinc::command_line;
-use muster_model::{App, AppSettings, BatchId, BatchState, Digest, VersionState, check_job_name};
+use muster_model::{App, AppSettings, BatchId, BatchState, Digest, QueueId, VersionState, check_job_name};
 use muster_proto::{BatchHeader, Job, SubmitBatchRequest};
+use muster_queues::{Queue, Tree, admission};
 use muster_store::{
     batches::Batch,
     loading::{Loaded, NewBatch, NewJob},
+    queues::{Checked, Unfinished},
 };
 use tonic::{Code, Status, Streaming};
 
@@ -20,7 +22,6 @@ use crate::{
     shapes::Shapes,
 };
 
-const DEFAULT_QUEUE: &str = "root.default";
 const MAX_JOBS_PER_MESSAGE: usize = 10_000;
 pub const MAX_LABEL_BYTES: usize = 200;
 
@@ -50,7 +51,7 @@ impl Api {
         mut messages: Streaming<SubmitBatchRequest>,
     ) -> Result<(BatchId, bool), Status> {
         let mut first = messages.message().await?.unwrap_or_default();
-        let BatchHeader { app, name, queue, idempotency_key, priority, version, open } =
+        let BatchHeader { app, name, queue, idempotency_key, priority, version, open, pool } =
             first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
         for (field, text) in [("name", &name), ("queue", &queue), ("idempotency_key", &idempotency_key)] {
             check_text(field, text, MAX_LABEL_BYTES)?;
@@ -67,8 +68,23 @@ impl Api {
         {
             return Err(not_found("live version", version));
         }
-        let path = if queue.is_empty() { DEFAULT_QUEUE } else { &queue };
-        let queue = self.store.leaf_queue(path).await?.ok_or_else(|| not_found("leaf queue", path))?;
+        let path = catalogue.tree.place(&caller.principal, &queue);
+        let (queue, leaf) = open_leaf(&catalogue.tree, caller, &path)?;
+        let pool = if pool.is_empty() { leaf.spec.default_pool.as_deref().unwrap_or_default() } else { &pool };
+        if !pool.is_empty() && !leaf.pools.iter().any(|allowed| allowed == pool) {
+            return Err(refusal(
+                Code::PermissionDenied,
+                "POOL_ACCESS",
+                format!("{} may not use the pool {pool:.80?}", leaf.path),
+            ));
+        }
+        // The check that counts comes last. This one spares a long upload.
+        if admission::has_limits(&leaf.spec) {
+            let entries =
+                Vec::from_iter(self.store.unfinished_batches(Some(queue)).await?.iter().map(Unfinished::entry));
+            admission::accept(&leaf.spec, &entries, caller.principal.submitter, 0)
+                .map_err(|limit| over_limit(&leaf.path, limit))?;
+        }
         let (owner, settings, salt) = (caller.principal.submitter, &app.settings, rand::random());
         let new = NewBatch {
             app: app.id,
@@ -81,6 +97,7 @@ impl Api {
             priority,
             pinned_version,
             open,
+            pool,
         };
         let batch = self.store.begin_batch(new).await?;
 
@@ -95,11 +112,9 @@ impl Api {
             count: 0,
             named: None,
         };
-        match loader.load(first, messages, open).await {
-            Ok(true) => {
-                self.refill(batch).await;
-                Ok((batch, false))
-            }
+        let loaded = async { self.admit(caller, batch, &leaf.path, loader.load(first, messages, open).await?).await };
+        match loaded.await {
+            Ok(true) => Ok((batch, false)),
             refused => {
                 // The caller is not kept waiting for this. If it fails, the janitor does it.
                 let store = self.store.clone();
@@ -110,6 +125,24 @@ impl Api {
                 };
                 Ok((self.earlier_batch(caller, idempotency_key, &app.name).await?.ok_or_else(lost)?, true))
             }
+        }
+    }
+
+    /// Makes a loaded batch of so many jobs visible, and says whether it was still there to be shown.
+    async fn admit(&self, caller: &Caller, batch: BatchId, path: &str, jobs: u64) -> Result<bool, Status> {
+        self.still_authorized(caller).await?;
+        loop {
+            let view = self.catalogue.current(&self.store).await?;
+            let (queue, leaf) = open_leaf(&view.tree, caller, path)?;
+            let limited = admission::has_limits(&leaf.spec);
+            let accept = |entries: &[_]| admission::accept(&leaf.spec, entries, caller.principal.submitter, jobs);
+            match self.store.admit_batch(view.generation, (batch, queue), limited.then_some(accept)).await? {
+                Checked::Stale => continue,
+                Checked::Refused(limit) => return limit.map_or(Ok(false), |limit| Err(over_limit(path, limit))),
+                Checked::Done if limited => self.feed(Vec::new()).await,
+                Checked::Done => self.refill(batch).await,
+            }
+            return Ok(true);
         }
     }
 
@@ -161,13 +194,13 @@ impl Api {
 }
 
 impl Loader<'_> {
-    /// Says whether the batch was admitted.
+    /// Says how many jobs there were.
     async fn load(
         mut self,
         mut message: SubmitBatchRequest,
         mut rest: Streaming<SubmitBatchRequest>,
         open: bool,
-    ) -> Result<bool, Status> {
+    ) -> Result<u64, Status> {
         loop {
             if message.header.is_some() {
                 return Err(invalid("header", "only the first message may have a header"));
@@ -184,8 +217,7 @@ impl Loader<'_> {
         if self.count == 0 && !open {
             return Err(invalid("jobs", "a batch needs at least one job"));
         }
-        self.api.still_authorized(self.caller).await?;
-        Ok(self.api.store.admit_batch(self.batch).await?)
+        Ok(self.count)
     }
 
     async fn add(&mut self, jobs: &[Job], request_id: Option<&str>) -> Result<(), Status> {
@@ -261,4 +293,26 @@ fn name_taken(name: &str) -> Status {
 
 fn closed() -> Status {
     refusal(Code::FailedPrecondition, "BATCH_CLOSED", "the batch is not open for more jobs")
+}
+
+/// A leaf that takes the caller's batches.
+fn open_leaf<'a>(tree: &'a Tree, caller: &Caller, name: &str) -> Result<(QueueId, &'a Queue), Status> {
+    let (at, id) =
+        tree.leaf(name).and_then(|at| Some((at, tree.id(at)?))).ok_or_else(|| not_found("leaf queue", name))?;
+    let queue = &tree.queues[at];
+    if !tree.may_submit(&caller.principal, at) {
+        Err(refusal(Code::PermissionDenied, "QUEUE_ACL", format!("you may not submit to {}", queue.path)))
+    } else if tree.is_stopped(at) {
+        Err(refusal(
+            Code::FailedPrecondition,
+            "QUEUE_STOPPED",
+            format!("{} is stopped, and takes no new batches", queue.path),
+        ))
+    } else {
+        Ok((id, queue))
+    }
+}
+
+fn over_limit(path: &str, limit: admission::OverLimit) -> Status {
+    refusal(Code::ResourceExhausted, "QUEUE_LIMIT", format!("{path} cannot take the batch: {limit}"))
 }

@@ -1,7 +1,9 @@
 //! App versions, and the key that signs them. The server only ever verifies.
 
 use muster_boinc::keys::PublicKey;
-use muster_model::{AppSettings, Build, Catalogue, Digest, SigningKey, Version, VersionFile, VersionId, VersionState};
+use muster_model::{
+    AppSettings, Build, Catalogue, Digest, SigningKey, Version, VersionFile, VersionId, VersionState, Width,
+};
 use muster_proto::{self as proto, PublishVersionRequest, RotateKeyRequest, SetVersionStateRequest};
 use tonic::{Code, Status};
 
@@ -15,6 +17,7 @@ use crate::{
 
 const MAX_FILES: usize = 200;
 const MAX_FEATURES: usize = 64;
+const MAX_SLOTS: u32 = 4096;
 const MAX_NUMBER: u32 = 1_000_000;
 const MAX_PLAN_CLASS_BYTES: usize = 63;
 /// A client takes a plan class with one of these in its name for a kind of version that Muster cannot describe.
@@ -72,9 +75,16 @@ impl Api {
 
     async fn verified(&self, caller: &Caller, given: proto::AppVersion, key: &PublicKey) -> Result<Version, Status> {
         let state = state_from_proto(given.state());
-        let proto::AppVersion { number, platform, files, plan_class, cpu_features, launched, .. } = given;
+        let proto::AppVersion { number, platform, files, plan_class, cpu_features, launched, processor, slots, .. } =
+            given;
+        let processor = if processor.is_empty() { Ok(Default::default()) } else { processor.parse() };
+        let width =
+            Width { processor: processor.map_err(|why: String| invalid("processor", why))?, slots: slots.max(1) };
+        if slots > MAX_SLOTS {
+            return Err(invalid("slots", format!("a task takes at most {MAX_SLOTS} cores or GPUs")));
+        }
         check_name("platform", &platform)?;
-        if !plan_class.is_empty() || !cpu_features.is_empty() {
+        if !plan_class.is_empty() || !cpu_features.is_empty() || width != Width::default() {
             check_name("plan class", &plan_class)?;
         }
         if plan_class.len() > MAX_PLAN_CLASS_BYTES || RESERVED_WORDS.iter().any(|word| plan_class.contains(word)) {
@@ -106,7 +116,7 @@ impl Api {
             platform,
             plan_class,
             state,
-            build: Build { files, launched, cpu_features },
+            build: Build { files, launched, cpu_features, width },
         })
     }
 
@@ -230,6 +240,8 @@ pub fn to_proto(version: &Version) -> proto::AppVersion {
         plan_class: version.plan_class.clone(),
         cpu_features: version.build.cpu_features.clone(),
         launched: version.build.launched,
+        processor: version.build.width.processor.to_string(),
+        slots: version.build.width.slots,
         state: state.into(),
     }
 }

@@ -1,11 +1,11 @@
-//! The feeder: copies the head of every lane that wants copies from Postgres to the job cache.
+//! The feeder: lets waiting batches in, and copies the head of every lane that wants copies from Postgres to the job cache.
 //!
 //! A lane is always reloaded whole from its head, which also mends whatever a crash or a lost call left wrong.
 
 mod bookmarks;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -20,26 +20,37 @@ use muster_proto::{
     ReadOnRequest, ReadOnResponse, RefillRequest, RefillResponse,
     feeder_service_server::{FeederService, FeederServiceServer},
 };
+use muster_queues::admission;
 use muster_runtime::{Pass, sweep};
-use muster_store::Store;
+use muster_store::{Store, catalogue::Snapshot, queues::Unfinished};
 use tonic::{Request, Response, Status};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// Lanes get shallower as they get more, so that the cache stays near this many entries.
 const CACHE_ENTRIES: usize = 1_000_000;
 const MIN_DEPTH: usize = 32;
+/// A lane that is used this long after it was loaded is loaded again. With many lanes the time grows, to bound the cost.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
+const TRUSTED_PER_LANE: Duration = Duration::from_millis(20);
 const MAX_READ_ON: u32 = 1000;
 
 pub struct Feeder {
     store: Store,
     cache: Cache,
     bookmarks: Bookmarks,
+    catalogue: Snapshot,
     /// As of the last sweep.
     open_lanes: AtomicUsize,
 }
 
 pub fn start(store: Store, cache: Cache) -> FeederServiceServer<Feeder> {
-    let feeder = Arc::new(Feeder { store, cache, bookmarks: Bookmarks::new(), open_lanes: 0.into() });
+    let feeder = Arc::new(Feeder {
+        store,
+        cache,
+        bookmarks: Bookmarks::new(),
+        catalogue: Snapshot::default(),
+        open_lanes: 0.into(),
+    });
     let sweeper = feeder.clone();
     sweep("fill the job cache", SWEEP_INTERVAL, move || {
         let feeder = sweeper.clone();
@@ -51,10 +62,25 @@ pub fn start(store: Store, cache: Cache) -> FeederServiceServer<Feeder> {
 impl Feeder {
     /// Makes the cache's list of lanes agree with Postgres.
     async fn reconcile(&self) -> Result<(), Status> {
+        let tree = self.catalogue.current(&self.store).await?.tree.clone();
+        let choose = |unfinished: &[Unfinished]| {
+            let mut by_leaf = BTreeMap::<_, Vec<_>>::new();
+            unfinished
+                .iter()
+                .for_each(|batch| by_leaf.entry(tree.index(batch.queue_id)).or_default().push(batch.entry()));
+            let decisions = by_leaf
+                .iter()
+                .filter_map(|(leaf, entries)| Some(admission::initialize(&tree.queues[(*leaf)?].spec, entries)));
+            decisions.flatten().filter_map(|(batch, decision)| decision.is_ok().then_some(batch)).collect()
+        };
+        let initializing = self.store.initialize_batches(choose).await?;
         let cached = BTreeSet::from_iter(self.cache.open_lanes().await?);
         let wanted = BTreeSet::from_iter(self.store.lanes_in_demand().await?);
         self.open_lanes.store(wanted.len(), Ordering::Relaxed);
         self.load(&wanted.symmetric_difference(&cached).copied().collect::<Vec<_>>()).await?;
+        if !initializing.is_empty() {
+            self.store.mark_running(&initializing).await?;
+        }
         Ok(self.cache.mark_rebuilt().await?)
     }
 
@@ -62,12 +88,14 @@ impl Feeder {
         if ids.is_empty() {
             return Ok(());
         }
-        let depth = (CACHE_ENTRIES / self.open_lanes.load(Ordering::Relaxed).max(1)).clamp(MIN_DEPTH, MAX_DEPTH);
+        let lanes = self.open_lanes.load(Ordering::Relaxed).max(1);
+        let (depth, trusted_for) =
+            ((CACHE_ENTRIES / lanes).clamp(MIN_DEPTH, MAX_DEPTH), TRUSTED_FOR.max(TRUSTED_PER_LANE * lanes as u32));
         let mut closed = BTreeSet::from_iter(ids);
         for lane in self.store.lanes(ids).await? {
             let head = self.store.lane_head(lane.id, depth).await?;
             if !head.is_empty() {
-                self.cache.fill(&lane, &head, head.len() < depth).await?;
+                self.cache.fill(&lane, &head, head.len() < depth, trusted_for).await?;
                 closed.remove(&lane.id);
             }
         }

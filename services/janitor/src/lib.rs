@@ -1,5 +1,7 @@
 //! The janitor: slow periodic work that nothing else waits for.
 
+mod census;
+
 use std::time::Duration;
 
 use muster_files::Files;
@@ -8,10 +10,13 @@ use muster_store::Store;
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(3);
 const DISCARD_INTERVAL: Duration = Duration::from_secs(600);
+const CENSUS_INTERVAL: Duration = Duration::from_secs(10);
 const CLEAR_INTERVAL: Duration = Duration::from_secs(3);
 const JOBS_PER_CLEARANCE: usize = 1000;
 
 pub fn start(store: Store, files: Files) {
+    let counter = store.clone();
+    sweep("estimate the fleet", CENSUS_INTERVAL, move || census::take(counter.clone()));
     let clearer = store.clone();
     sweep("clear retired batches", CLEAR_INTERVAL, move || clear_retired(clearer.clone(), files.clone()));
     let folder = store.clone();

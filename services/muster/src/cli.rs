@@ -12,6 +12,7 @@ mod key;
 mod output;
 mod project;
 mod publish;
+mod queue;
 mod report;
 mod source;
 mod submit;
@@ -54,6 +55,15 @@ pub enum Command {
     /// Follow and manage batches, and collect their outputs
     #[command(subcommand)]
     Batch(batch::Command),
+    /// Manage the capacity queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// Show pools of hosts
+    #[command(subcommand)]
+    Pool(queue::PoolCommand),
+    /// Say what holds something back
+    #[command(subcommand)]
+    Explain(queue::Explain),
     /// Show the project's totals
     Status,
     /// Check the stored data against Muster's promises
@@ -89,6 +99,9 @@ impl Command {
             Self::App(command) => command.run(api, output).await,
             Self::Submit(submit) => submit.run(api, output).await,
             Self::Batch(command) => command.run(api, output).await,
+            Self::Queue(command) => command.run(api, output).await,
+            Self::Pool(command) => command.run(api, output).await,
+            Self::Explain(command) => command.run(api, output).await,
             Self::Status => project::status(api, output).await,
             Self::Audit => project::audit(api, output).await,
             Self::Log(limit) => project::log(api, limit, output).await,

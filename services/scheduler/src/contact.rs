@@ -6,9 +6,10 @@ use tonic::Status;
 
 use crate::{
     Scheduler,
-    dispatch::Search,
     identity::Identity,
-    rules::{self, Machine, NoWork},
+    plan::Search,
+    rules::{self, Appetite, Machine, NoWork},
+    standing::Write,
     work::Work,
 };
 
@@ -30,13 +31,13 @@ impl Scheduler {
         let reports = rules::reports(std::mem::take(&mut request.reports), &host.held, description.cpus);
         let due: Vec<i64> = reports.iter().map(|report| report.task.id.workunit().0).collect();
         let books = rules::compare(&host.held, &reports, request.other_tasks.as_ref());
-        let (mut abort, abort_if_not_started) = self.aborts(caller.volunteer, books.unknown).await?;
+        let (mut abort, mut abort_if_not_started) = self.aborts(caller.volunteer, books.unknown).await?;
         abort.extend(books.kept.iter().filter(|task| host.cancelled.contains(&task.id)).map(ToString::to_string));
 
         let (new_key, trust) = rules::next_key(&catalogue.code_sign_keys, &request.code_sign_key);
         let replaced_key = new_key.filter(|_| !request.code_sign_key.is_empty());
-        let appetite = rules::appetite(&request.work.unwrap_or_default(), &machine, books.still_held);
-        let asked = rules::asks_for_work(&appetite);
+        let appetite = Appetite::new(&request.work, &machine, books.still_held);
+        let asked = appetite.asks();
         let mut work = Work::new(&catalogue, &machine, appetite);
         let mut refusal = trust.err().or(caller.banned.then_some(NoWork::Banned));
         if refusal.is_none() {
@@ -48,12 +49,28 @@ impl Scheduler {
         }
 
         let sequence = if assigned { 0 } else { request.sequence };
-        let write = ContactWrite { volunteer: caller.volunteer, host: host.id, sequence, reports, claims: Vec::new() };
-        let reasons = self.commit_and_fill(write, refusal, &mut work).await?;
+        let write = ContactWrite {
+            volunteer: caller.volunteer,
+            host: host.id,
+            sequence,
+            reports,
+            claims: Vec::new(),
+            reserve: None,
+        };
+        let mut search = Search::new(caller.volunteer, host.id, &caller.pool, &catalogue);
+        self.commit_and_fill(write, &mut search, &mut refusal, &mut work).await?;
         self.due.post(due);
+        // Calling work back is a courtesy to another queue, and no reason to fail a contact.
+        let recalled = if refusal.is_none() {
+            self.lanes.recall(&mut search, &work, &books.kept).await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        abort_if_not_started.extend(recalled.iter().map(ToString::to_string));
+        let reasons = refusal.map_or_else(|| search.reasons(), |reason| vec![reason]);
 
         let work = work.into_groups();
-        let idle = work.is_empty() && request.work.is_some() && (asked || books.still_held == 0);
+        let idle = work.is_empty() && !request.work.is_empty() && (asked || books.still_held == 0);
         Ok(ContactResponse {
             project_name: catalogue.project_name.clone(),
             master_url: catalogue.master_url.clone(),
@@ -73,7 +90,7 @@ impl Scheduler {
             work,
             delay_seconds: DELAY_SECONDS,
             // Spread out, so that hosts that went idle together do not return together.
-            call_back_seconds: if trust == Err(NoWork::ChangingKey) {
+            call_back_seconds: if trust == Err(NoWork::ChangingKey) || !recalled.is_empty() {
                 DELAY_SECONDS
             } else if idle {
                 self.idle_poll.mul_f64(rand::random_range(0.75..1.25)).as_secs() as u32
@@ -83,42 +100,48 @@ impl Scheduler {
         })
     }
 
-    /// Commits the contact together with the first tasks for it, and goes on until the host has enough or nothing is
-    /// left. Gives the reasons why it got no more.
+    /// Commits the contact together with the first tasks for it, and goes on until the host has enough or nothing is left.
     async fn commit_and_fill(
         &self,
         mut write: ContactWrite,
-        mut refusal: Option<NoWork>,
+        search: &mut Search<'_>,
+        refusal: &mut Option<NoWork>,
         work: &mut Work<'_>,
-    ) -> Result<Vec<NoWork>, Status> {
-        let mut search = Search::new(write.volunteer, write.host);
+    ) -> Result<(), Status> {
         for round in 0..MAX_ROUNDS {
-            let mut picks = Vec::new();
-            if refusal.is_none() && work.wants_more() {
+            // Under limits, the room that the host's own reports make must be there before its work is chosen.
+            let reports_first = round == 0 && !write.reports.is_empty() && work.catalogue.tree.is_limited();
+            let (mut picks, mut standing) = (Vec::new(), None);
+            if refusal.is_none() && work.wants_more() && !reports_first {
                 // Reports are taken even while the cache or the feeder is down.
-                picks = self.lanes.pick(&mut search, work).await.unwrap_or_else(|status| {
-                    tracing::debug!("no work can be chosen: {}", status.message());
-                    refusal = Some(NoWork::Unavailable);
-                    Vec::new()
-                });
+                match self.lanes.pick(search, work).await {
+                    Ok(picked) => (picks, standing) = (picked.0, Some(picked.1)),
+                    Err(status) => {
+                        tracing::debug!("no work can be chosen: {}", status.message());
+                        *refusal = Some(NoWork::Unavailable);
+                    }
+                }
             }
-            if picks.is_empty() && round > 0 {
+            let (claims, reserve) = (picks.iter().map(|pick| pick.claim.clone()).collect(), search.reserve.take());
+            if picks.is_empty() && reserve.is_none() && round > 0 {
                 break;
             }
-            let (claims, reports) =
-                (picks.iter().map(|pick| pick.claim.clone()).collect(), std::mem::take(&mut write.reports));
-            let won = match self.commit.submit(ContactWrite { claims, reports, ..write }).await {
+            let contact = ContactWrite { claims, reserve, reports: std::mem::take(&mut write.reports), ..write };
+            let won = match self.commit.submit(Write { contact, standing }).await {
                 Ok(won) => won,
                 Err(status) if round == 0 => return Err(status),
                 Err(_) => break,
             };
-            for (place, sent) in won {
-                work.add(&picks[place].lane, picks[place].claim.version, sent);
+            if won.len() < picks.len() && work.catalogue.tree.is_limited() {
+                self.lanes.give_back(&picks);
             }
-            if picks.is_empty() {
+            for (place, sent) in won {
+                work.add(&picks[place].lane, picks[place].version, sent);
+            }
+            if picks.is_empty() && !reports_first {
                 break;
             }
         }
-        Ok(refusal.map_or_else(|| search.reasons(), |reason| vec![reason]))
+        Ok(())
     }
 }

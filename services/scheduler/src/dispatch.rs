@@ -1,187 +1,213 @@
-//! Finds candidates for a host: lanes by rule, then workunits from the cache, or from the feeder past it.
+//! Turns a plan into candidates: from the cache, or from the feeder past it.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Mutex},
+    time::Instant,
 };
 
-use muster_cache::{Cache, Offer};
-use muster_model::{HostId, Lane, LaneId, VersionId, VolunteerId, WorkunitId};
+use muster_cache::{Cache, Wish};
+use muster_model::{Lane, Processor, TaskName, Version, WorkunitId};
 use muster_proto::{ReadOnRequest, RefillRequest, feeder_service_client::FeederServiceClient};
 use muster_runtime::{Outbox, Peer, call};
-use muster_store::contacts::SendClaim;
+use muster_store::{Store, contacts::SendClaim};
 use tonic::Status;
 
 use crate::{
-    rules::{self, NoWork},
+    plan::{Portion, Search},
+    standing::{Directory, Standing},
     work::Work,
 };
 
-/// Most contacts are satisfied by the first lane, so the rest are offered a few at a time.
-const LANES_PER_LEASE: usize = 8;
-/// How often one search starts over because lanes opened or closed meanwhile.
-const MAX_RELOADS: usize = 8;
+/// How often one search starts over because lanes were empty for it, or opened or closed meanwhile.
+const MAX_PLANS: usize = 256;
 
 pub struct Lanes {
+    store: Store,
     cache: Cache,
     feeder: Peer,
     refill: Outbox,
-    directory: Mutex<Arc<Directory>>,
+    standing: Mutex<Arc<Standing>>,
     reloading: tokio::sync::Mutex<()>,
-    turn: AtomicUsize,
 }
 
-#[derive(Default)]
-struct Directory {
-    version: String,
-    /// By submitter, then by priority from the highest.
-    lanes: Vec<Vec<Vec<Arc<Lane>>>>,
-}
-
-impl Directory {
-    fn new(version: String, mut lanes: Vec<Lane>) -> Self {
-        lanes.sort_by_key(|lane| (lane.owner, std::cmp::Reverse(lane.priority), lane.id));
-        let tier = |lanes: &[Lane]| lanes.iter().cloned().map(Arc::new).collect();
-        let tiers = |lanes: &[Lane]| lanes.chunk_by(|a, b| a.priority == b.priority).map(tier).collect();
-        Self { version, lanes: lanes.chunk_by(|a, b| a.owner == b.owner).map(tiers).collect() }
-    }
-
-    /// Submitters take turns to come first, and so do a submitter's lanes of one priority. A small batch therefore
-    /// does not wait for a large one.
-    fn in_order(&self, turn: usize) -> impl Iterator<Item = &Arc<Lane>> {
-        fn rotated<T>(items: &[T], turn: usize) -> impl Iterator<Item = &T> {
-            let (before, after) = items.split_at(turn % items.len().max(1));
-            after.iter().chain(before)
-        }
-        let own_turn = turn / self.lanes.len().max(1);
-        rotated(&self.lanes, turn).flatten().flat_map(move |tier| rotated(tier, own_turn))
-    }
-}
-
-/// What one contact has learnt so far.
-pub struct Search {
-    volunteer: VolunteerId,
-    host: HostId,
-    /// Lanes with nothing more for this host.
-    dry: HashSet<LaneId>,
-    reasons: BTreeSet<NoWork>,
-}
-
-pub struct Pick {
+pub struct Pick<'a> {
     pub lane: Arc<Lane>,
+    pub version: &'a Version,
     pub claim: SendClaim,
 }
 
-impl Search {
-    pub fn new(volunteer: VolunteerId, host: HostId) -> Self {
-        Self { volunteer, host, dry: HashSet::new(), reasons: BTreeSet::new() }
-    }
-
-    /// Why lanes were passed over: one reason of each kind.
-    pub fn reasons(self) -> Vec<NoWork> {
-        let mut reasons: Vec<_> = self.reasons.into_iter().collect();
-        reasons.dedup_by_key(|reason| std::mem::discriminant(reason));
-        if reasons.is_empty() { vec![NoWork::NoJobs] } else { reasons }
-    }
-
-    /// The next few lanes that the host could run, each with the version that it would use.
-    fn offers<'a>(
-        &mut self,
-        lanes: impl Iterator<Item = &'a Arc<Lane>>,
-        work: &Work,
-    ) -> Vec<(&'a Arc<Lane>, VersionId)> {
-        let open = lanes.filter(|lane| !self.dry.contains(&lane.id));
-        let fitting = open.filter_map(|lane| {
-            let fit = rules::fit(lane, work.catalogue, work.machine, work.appetite.disk_bytes);
-            fit.map_err(|reason| self.reasons.insert(reason)).ok().map(|version| (lane, version))
-        });
-        fitting.take(LANES_PER_LEASE).collect()
-    }
-
-    fn offer(&self, lane: &Lane, work: &Work) -> Offer {
-        Offer {
-            lane: lane.id,
-            holder: lane.settings.replication.distinct.holder(self.volunteer, self.host),
-            task_seconds: work.machine.seconds_for(lane.needs.fpops),
-            task_disk_bytes: lane.needs.disk_bytes,
-        }
-    }
-}
-
 impl Lanes {
-    pub fn new(cache: Cache, feeder: Peer) -> Self {
+    pub fn new(store: Store, cache: Cache, feeder: Peer) -> Self {
         let peer = feeder.clone();
         let refill = Outbox::new("feeder", move |lane_ids| {
             let peer = peer.clone();
             async move { call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await.map(drop) }
         });
-        Self { cache, feeder, refill, directory: Mutex::default(), reloading: Default::default(), turn: 0.into() }
+        Self { store, cache, feeder, refill, standing: Mutex::default(), reloading: Default::default() }
     }
 
-    /// Candidates for what the host still wants. None means that no lane has any for it.
-    pub async fn pick(&self, search: &mut Search, work: &Work<'_>) -> Result<Vec<Pick>, Status> {
-        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
-        let mut reloads = 0;
-        while reloads < MAX_RELOADS {
-            let directory = self.directory();
-            let lanes = search.offers(directory.in_order(turn), work);
-            let offers: Vec<Offer> = lanes.iter().map(|(lane, _)| search.offer(lane, work)).collect();
-            // Even with no offers, this is how a new lane is noticed.
-            let Some(leases) = self.cache.lease(&directory.version, work.appetite, &offers).await? else {
-                self.reload(&directory).await?;
-                reloads += 1;
+    /// Candidates for what the host still wants, and what they were chosen from. None means that no lane has any for it.
+    pub async fn pick<'w>(
+        &self,
+        search: &mut Search<'_>,
+        work: &Work<'w>,
+    ) -> Result<(Vec<Pick<'w>>, Arc<Standing>), Status> {
+        let (mut asked, mut outdated) = (Instant::now(), None);
+        for _ in 0..MAX_PLANS {
+            // A plan that came to nothing overtook nobody, so the hold that it put in the books must go.
+            if search.reserve.take().is_some() {
+                asked = Instant::now();
+            }
+            let standing = self.standing(search, asked, outdated.take()).await?;
+            let portions = search.plan(&standing, work);
+            let (volunteer, host) = (search.volunteer, search.host);
+            let holder = |portion: &Portion| portion.lane.settings.replication.distinct.holder(volunteer, host);
+            let wishes = Vec::from_iter(portions.iter().map(|portion| Wish {
+                lane: portion.lane.id,
+                holder: holder(portion),
+                count: portion.count,
+            }));
+            // Even with no wishes, this is how a new lane is noticed.
+            let Some(leases) = self.cache.lease(&standing.directory.version, wishes.into_iter()).await? else {
+                outdated = Some(standing.directory.clone());
                 continue;
             };
-            if leases.is_empty() {
-                return Ok(Vec::new());
-            }
-            self.refill.post(leases.iter().filter(|lease| lease.needs_refill).map(|lease| lease.lane.0));
+            self.refill.post(
+                portions
+                    .iter()
+                    .zip(&leases)
+                    .filter(|(_, lease)| lease.needs_refill)
+                    .map(|(portion, _)| portion.lane.id.0),
+            );
 
             let mut picks = Vec::new();
-            for mut lease in leases {
-                let Some(at) = offers.iter().position(|offer| offer.lane == lease.lane) else { continue };
-                let ((lane, version), holder) = (lanes[at], offers[at].holder);
+            for (portion, mut lease) in portions.iter().zip(leases) {
+                let (Portion { lane, version, slot, count }, holder) = (portion, holder(portion));
                 if lease.read_on {
-                    let request = ReadOnRequest { lane_id: lane.id.0, holder: holder.0, limit: lease.short };
+                    let request = ReadOnRequest {
+                        lane_id: lane.id.0,
+                        holder: holder.0,
+                        limit: count - lease.workunits.len() as u32,
+                    };
                     let found = call!(self.feeder, FeederServiceClient::read_on, request).await?.workunit_ids;
-                    lease.short -= found.len() as u32;
                     lease.workunits.extend(found.into_iter().map(WorkunitId));
                 }
-                if lease.short > 0 {
-                    search.dry.insert(lane.id);
-                    search.reasons.insert(NoWork::NoneLeft);
+                if let short @ 1.. = i64::from(*count) - lease.workunits.len() as i64 {
+                    standing.with_book(&slot.ledger, |book| book.charge(slot.batch, portion.load(-short)));
+                    search.ran_dry(lane.id);
                 }
-                let seconds_allowed = lane.settings.deadline_seconds;
-                picks.extend(lease.workunits.into_iter().map(|workunit| Pick {
-                    lane: lane.clone(),
-                    claim: SendClaim { workunit, holder, version, nonce: rand::random(), seconds_allowed },
+                picks.extend(lease.workunits.into_iter().map(|workunit| {
+                    let (seconds_allowed, slot) = (lane.settings.deadline_seconds, slot.clone());
+                    let claim = SendClaim {
+                        workunit,
+                        holder,
+                        version: version.id,
+                        nonce: rand::random(),
+                        seconds_allowed,
+                        slot,
+                        refused: false,
+                    };
+                    Pick { lane: lane.clone(), version, claim }
                 }));
             }
-            if !picks.is_empty() {
-                return Ok(picks);
+            if !picks.is_empty() || portions.is_empty() {
+                return Ok((picks, standing));
             }
         }
-        Err(Status::unavailable("the list of lanes keeps changing"))
+        Err(Status::unavailable("no lane with work was found in time"))
     }
 
-    fn directory(&self) -> Arc<Directory> {
-        self.directory.lock().expect("no holder panics").clone()
+    /// Has the cache take back candidates that a limit refused.
+    pub fn give_back(&self, picks: &[Pick]) {
+        self.refill.post(picks.iter().map(|pick| pick.lane.id.0));
     }
 
-    async fn reload(&self, stale: &Arc<Directory>) -> Result<(), Status> {
+    /// Those of a host's tasks that it should give up, if it has not started them, for a queue below its guarantee.
+    pub async fn recall(
+        &self,
+        search: &mut Search<'_>,
+        work: &Work<'_>,
+        kept: &[TaskName],
+    ) -> Result<Vec<TaskName>, Status> {
+        let mut recalled = Vec::new();
+        let devices = |processor| work.machine.host.devices(processor) as usize;
+        let buffered = Vec::from_iter(
+            Processor::ALL.into_iter().filter(|&processor| (1..kept.len()).contains(&devices(processor))),
+        );
+        if buffered.is_empty() || search.view.tree.queues.len() <= 2 {
+            return Ok(recalled);
+        }
+        let (asked, known) = (Instant::now(), self.current().directory.clone());
+        let outdated = self.cache.lease(&known.version, std::iter::empty()).await?.is_none().then_some(known);
+        let standing = self.standing(search, asked, outdated).await?;
+        for ledger in buffered.into_iter().map(|processor| search.ledger(processor)).collect::<Vec<_>>() {
+            let next = |book: &mut _| {
+                search.next(book, &standing, work, ledger.processor, u64::MAX).grant.map(|(batch, ..)| batch)
+            };
+            let Some(next) = standing.with_book(&ledger, |book| book.is_reclaiming().then_some(book).and_then(next))
+            else {
+                continue;
+            };
+            let mut held = self.store.charged_results(&Vec::from_iter(kept.iter().map(|task| task.id))).await?;
+            held.retain(|result| result.ledger == ledger.to_string());
+            // The oldest are the ones that are running.
+            let mut busy = 0;
+            while busy < devices(ledger.processor)
+                && let Some(running) = held.pop()
+            {
+                busy += running.slots as usize;
+            }
+            standing.with_book(&ledger, |book| {
+                recalled.extend(
+                    held.iter()
+                        .filter(|result| book.reclaim(next, result.batch_id, result.age, result.work))
+                        .map(|result| result.task),
+                );
+            });
+        }
+        Ok(recalled)
+    }
+
+    fn current(&self) -> Arc<Standing> {
+        self.standing.lock().expect("no holder panics").clone()
+    }
+
+    /// A standing that is fresh enough for a search begun at `asked`, and not based on the `outdated` directory.
+    async fn standing(
+        &self,
+        search: &Search<'_>,
+        asked: Instant,
+        outdated: Option<Arc<Directory>>,
+    ) -> Result<Arc<Standing>, Status> {
+        let is_outdated =
+            |standing: &Standing| outdated.as_ref().is_some_and(|old| Arc::ptr_eq(old, &standing.directory));
+        let usable =
+            || Some(self.current()).filter(|standing| standing.is_fresh(search.view, asked) && !is_outdated(standing));
+        if let Some(standing) = usable() {
+            return Ok(standing);
+        }
         let _alone = self.reloading.lock().await;
-        if !Arc::ptr_eq(stale, &self.directory()) {
-            return Ok(());
+        if let Some(standing) = usable() {
+            return Ok(standing);
         }
-        let mut fresh = self.cache.directory().await?;
-        if fresh.version.is_empty() {
+        let old = self.current();
+        let directory = if is_outdated(&old) { Arc::new(self.directory().await?) } else { old.directory.clone() };
+        let fresh = Arc::new(Standing::read(&self.store, directory, search.view.clone()).await?);
+        *self.standing.lock().expect("no holder panics") = fresh.clone();
+        Ok(fresh)
+    }
+
+    async fn directory(&self) -> Result<Directory, Status> {
+        let mut listed = self.cache.directory().await?;
+        if listed.version.is_empty() {
             call!(self.feeder, FeederServiceClient::refill, RefillRequest::default()).await?;
-            fresh = self.cache.directory().await?;
+            listed = self.cache.directory().await?;
         }
-        *self.directory.lock().expect("no holder panics") = Arc::new(Directory::new(fresh.version, fresh.lanes));
-        Ok(())
+        listed.lanes.sort_by_key(|lane| lane.id);
+        let mut directory = Directory { version: listed.version, ..Directory::default() };
+        for lane in listed.lanes {
+            directory.batches.entry(lane.batch).or_default().push(Arc::new(lane));
+        }
+        Ok(directory)
     }
 }

@@ -28,7 +28,8 @@ impl Scheduler {
             None => {
                 // Finding it by CPID gives a host its tasks back after a lost first reply or a detach.
                 let id = self.store.find_or_add_host(caller.volunteer, claimed, description).await?;
-                let host = self.caller(&request.account_key, id).await?.host;
+                caller = self.caller(&request.account_key, id).await?;
+                let host = caller.host.take();
                 (host.ok_or_else(|| Status::unavailable("the host's record has gone"))?, true)
             }
         };

@@ -7,8 +7,10 @@ mod contact;
 mod dispatch;
 mod identity;
 mod outputs;
+mod plan;
 mod reconcile;
 mod rules;
+mod standing;
 mod work;
 
 use std::{sync::Arc, time::Duration};
@@ -25,7 +27,7 @@ use muster_runtime::{Grouper, Outbox, Peer, call};
 use muster_store::{
     Store,
     catalogue::Snapshot,
-    contacts::{ContactWrite, Sent},
+    contacts::Sent,
     hosts::{Caller, Claim},
 };
 use tonic::{Request, Response, Status};
@@ -45,7 +47,7 @@ pub struct Scheduler {
     store: Store,
     catalogue: Snapshot,
     identify: Grouper<Claim, Option<Caller>>,
-    commit: Grouper<ContactWrite, Vec<(usize, Sent)>>,
+    commit: Grouper<standing::Write, Vec<(usize, Sent)>>,
     lanes: dispatch::Lanes,
     due: Outbox,
     idle_poll: Duration,
@@ -56,17 +58,14 @@ pub fn start(
 ) -> SchedulerServiceServer<Scheduler> {
     let (reader, writer) = (store.clone(), store.clone());
     let scheduler = Scheduler {
-        store,
         catalogue: Snapshot::default(),
         identify: Grouper::new(MAX_CONTACTS_PER_GROUP, move |claims: Arc<[Claim]>| {
             let store = reader.clone();
             async move { Ok(store.identify(&claims).await?) }
         }),
-        commit: Grouper::new(MAX_CONTACTS_PER_GROUP, move |contacts: Arc<[ContactWrite]>| {
-            let store = writer.clone();
-            async move { Ok(store.commit_contacts(&contacts).await?) }
-        }),
-        lanes: dispatch::Lanes::new(cache, feeder),
+        commit: Grouper::new(MAX_CONTACTS_PER_GROUP, move |writes| standing::commit(writer.clone(), writes)),
+        lanes: dispatch::Lanes::new(store.clone(), cache, feeder),
+        store,
         due: Outbox::new("transitioner", move |workunit_ids| {
             let peer = transitioner.clone();
             async move { call!(peer, TransitionerServiceClient::advance, AdvanceRequest { workunit_ids }).await.map(drop) }

@@ -35,8 +35,9 @@ impl Scheduler {
     pub(crate) async fn resend(&self, lost: &[ResultId], work: &mut Work<'_>) -> Result<(), Status> {
         let mut hopeless = Vec::new();
         for (result, lane) in self.with_lanes(&lost[..lost.len().min(rules::MAX_TASKS_PER_REPLY as usize)]).await? {
-            match lane.filter(|lane| rules::worth_resending(&result, lane, work.catalogue, work.machine)) {
-                Some(lane) => work.add(&lane, result.version_id, result.sent),
+            let runnable = lane.and_then(|lane| Some((work.version(&lane, result.version_id)?, lane)));
+            match runnable.filter(|(version, lane)| rules::worth_resending(&result, lane, version, work.machine)) {
+                Some((version, lane)) => work.add(&lane, version, result.sent),
                 None => hopeless.push(result.sent.task.id),
             }
         }
@@ -54,8 +55,10 @@ impl Scheduler {
         // First, so that an extension made meanwhile is either read here or marked again.
         self.store.extensions_told(changed).await?;
         for (result, lane) in self.with_lanes(changed).await? {
-            if let Some(lane) = lane {
-                work.repeat(&lane, result.version_id, result.sent);
+            if let Some(lane) = lane
+                && let Some(version) = work.version(&lane, result.version_id)
+            {
+                work.repeat(&lane, version, result.sent);
             }
         }
         Ok(())

@@ -1,37 +1,39 @@
 //! The tasks gathered for one reply, and what the host wants beyond them.
 
-use muster_cache::Appetite;
-use muster_model::{Catalogue, Digest, Lane, LaneId, VersionId, workunit_name};
+use muster_model::{Digest, Lane, LaneId, Needs, Version, VersionId, workunit_name};
 use muster_proto::{ExpectedOutput, SignedFile, Task, TaskGroup};
-use muster_store::contacts::Sent;
+use muster_store::{catalogue::View, contacts::Sent};
 
-use crate::rules::{self, Machine};
+use crate::rules::{Appetite, Machine};
 
 pub struct Work<'a> {
-    pub catalogue: &'a Catalogue,
+    pub catalogue: &'a View,
     pub machine: &'a Machine<'a>,
     pub appetite: Appetite,
     groups: Vec<(LaneId, VersionId, TaskGroup)>,
 }
 
 impl<'a> Work<'a> {
-    pub fn new(catalogue: &'a Catalogue, machine: &'a Machine<'a>, appetite: Appetite) -> Self {
+    pub fn new(catalogue: &'a View, machine: &'a Machine<'a>, appetite: Appetite) -> Self {
         Self { catalogue, machine, appetite, groups: Vec::new() }
     }
 
     pub fn wants_more(&self) -> bool {
-        rules::asks_for_work(&self.appetite) && self.appetite.max_tasks > 0
+        self.appetite.asks() && self.appetite.max_tasks > 0
+    }
+
+    pub fn version(&self, lane: &Lane, id: VersionId) -> Option<&'a Version> {
+        self.catalogue.app(lane.app)?.versions.iter().rfind(|version| version.id == id)
     }
 
     /// Adds a task that the host does not have.
-    pub fn add(&mut self, lane: &Lane, version: VersionId, sent: Sent) {
-        self.appetite =
-            rules::after_sending(self.appetite, self.machine.seconds_for(sent.fpops as u64), lane.needs.disk_bytes);
+    pub fn add(&mut self, lane: &Lane, version: &Version, sent: Sent) {
+        self.appetite.take(1, self.machine, Needs { fpops: sent.fpops as u64, ..lane.needs }, version.build.width);
         self.repeat(lane, version, sent);
     }
 
     /// Adds a task that takes up none of the host's appetite, because it has it already.
-    pub fn repeat(&mut self, lane: &Lane, version: VersionId, sent: Sent) {
+    pub fn repeat(&mut self, lane: &Lane, version: &Version, sent: Sent) {
         let task = Task {
             name: sent.task.to_string(),
             workunit_name: workunit_name(sent.task.id.workunit(), lane.salt),
@@ -39,18 +41,18 @@ impl<'a> Work<'a> {
             inputs: Digest::unpack(&sent.inputs).map(Into::into).collect(),
             fpops: sent.fpops as f64,
             // Estimates are often far out, so only a task that cannot meet its deadline is stopped.
-            fpops_limit: (self.machine.flops * f64::from(lane.settings.deadline_seconds)).max(10.0 * sent.fpops as f64),
+            fpops_limit: (self.machine.flops(version.build.width) * f64::from(lane.settings.deadline_seconds))
+                .max(10.0 * sent.fpops as f64),
             deadline: sent.deadline,
         };
-        match self.groups.iter_mut().rfind(|group| (group.0, group.1) == (lane.id, version)) {
+        match self.groups.iter_mut().rfind(|group| (group.0, group.1) == (lane.id, version.id)) {
             Some((.., group)) => group.tasks.push(task),
-            None => self.groups.extend(self.group(lane, version, task).map(|group| (lane.id, version, group))),
+            None => self.groups.extend(self.group(lane, version, task).map(|group| (lane.id, version.id, group))),
         }
     }
 
-    fn group(&self, lane: &Lane, version: VersionId, first: Task) -> Option<TaskGroup> {
+    fn group(&self, lane: &Lane, version: &Version, first: Task) -> Option<TaskGroup> {
         let app = self.catalogue.app(lane.app)?;
-        let version = app.versions.iter().rfind(|candidate| candidate.id == version)?;
         let program = version.build.files.iter().map(|file| SignedFile {
             name: file.name.clone(),
             digest: Some(file.digest.into()),
@@ -63,7 +65,9 @@ impl<'a> Work<'a> {
             version: version.number,
             platform: version.platform.clone(),
             program: program.collect(),
-            flops: self.machine.flops,
+            flops: self.machine.flops(version.build.width),
+            processor: version.build.width.processor.to_string(),
+            slots: version.build.width.slots,
             memory_bytes: lane.needs.memory_bytes,
             disk_bytes: lane.needs.disk_bytes,
             input_names: lane.settings.inputs.clone(),

@@ -2,7 +2,7 @@
 //!
 //! The next state follows from the results alone, so a transition may be repeated, skipped or run late.
 
-use muster_model::{Replication, ResultId, ResultState, Verdict, WorkunitState};
+use muster_model::{COPY_SPAN, Replication, ResultId, ResultState, Verdict, WorkunitState};
 use muster_store::transitions::Transition;
 
 #[derive(Debug, Clone)]
@@ -94,7 +94,8 @@ fn copies_wanted(rules: &Replication, copies: &[Copy]) -> Result<u32, WorkunitSt
     let successes = count(Copy::is_undecided);
     // Time-outs and aborts say nothing against the job. They only use up its copies.
     let errors = count(|copy| copy.state == ResultState::Error || copy.verdict == Verdict::Unusable);
-    let room = rules.max_copies.saturating_sub(copies.len() as u32);
+    let counted = count(|copy| copy.state != ResultState::Recalled);
+    let room = rules.max_copies.saturating_sub(counted).min((COPY_SPAN as u32 - 1).saturating_sub(copies.len() as u32));
     // A quorum that disagrees needs one more voice.
     let needed = rules.quorum.max(successes + 1);
     if errors > rules.max_errors {
@@ -124,7 +125,7 @@ mod tests {
         distinct: Distinct::Volunteer,
     };
 
-    /// r running, t timed out, e error, a aborted; and successes: p pending, ? inconclusive, v valid, u unusable.
+    /// r running, t timed out, e error, a aborted, c recalled; and successes: p pending, ? inconclusive, v valid, u unusable.
     fn workunit(state: WorkunitState, copies: &str) -> Workunit {
         let copy = |(id, letter)| {
             let (state, verdict) = match letter {
@@ -132,6 +133,7 @@ mod tests {
                 't' => (TimedOut, Verdict::Pending),
                 'e' => (Error, Verdict::Pending),
                 'a' => (Aborted, Verdict::Pending),
+                'c' => (Recalled, Verdict::Pending),
                 'p' => (Success, Verdict::Pending),
                 '?' => (Success, Verdict::Inconclusive),
                 'v' => (Success, Verdict::Valid),
@@ -155,6 +157,7 @@ mod tests {
             ("errors up to the limit", "ee", (Open, 2)),
             ("errors past it", "eeu", (TooManyErrors, 0)),
             ("aborts are not errors", "aaa", (Open, 2)),
+            ("recalled copies do not count at all", "ccccccc", (Open, 2)),
             ("too many that disagree", "????", (NoAgreement, 0)),
             ("no room for a quorum", "ttttt", (TooManyCopies, 0)),
             ("the last copies may still agree", "ttttrr", (Open, 0)),

@@ -14,3 +14,17 @@ mod write;
 
 pub use scan::Malformed;
 pub use write::Hex;
+
+/// A kind of GPU as Muster, a request and a reply each name it.
+struct GpuKind {
+    processor: &'static str,
+    element: &'static str,
+    reply_type: &'static str,
+}
+
+const GPU_KINDS: [GpuKind; 4] = [
+    GpuKind { processor: "nvidia", element: "coproc_cuda", reply_type: "NVIDIA" },
+    GpuKind { processor: "amd", element: "coproc_ati", reply_type: "ATI" },
+    GpuKind { processor: "intel_gpu", element: "coproc_intel_gpu", reply_type: "intel_gpu" },
+    GpuKind { processor: "apple_gpu", element: "coproc_apple_gpu", reply_type: "apple_gpu" },
+];

@@ -123,7 +123,14 @@ fn version(xml: &mut Xml, group: &TaskGroup, links: &impl Links) {
         xml.leaf("platform", &group.platform);
         xml.leaf("plan_class", &group.plan_class);
         xml.leaf("api_version", API_VERSION);
-        xml.leaf("avg_ncpus", 1);
+        let gpu = crate::GPU_KINDS.iter().find(|kind| kind.processor == group.processor);
+        xml.leaf("avg_ncpus", if gpu.is_some() { 1 } else { group.slots });
+        if let Some(gpu) = gpu {
+            xml.element("coproc", |xml| {
+                xml.leaf("type", gpu.reply_type);
+                xml.leaf("count", group.slots);
+            });
+        }
         xml.leaf("flops", group.flops as u64);
         for (position, (file, digest)) in files().enumerate() {
             if position == 0 {

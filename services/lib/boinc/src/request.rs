@@ -16,6 +16,7 @@ const FILES_UPLOADED: i32 = 5;
 pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
     let mut request = ContactRequest::default();
     let (mut host, mut room, mut work) = (HostInfo::default(), HostRoom::default(), WorkRequest::default());
+    let mut gpu_work = Vec::new();
     let (mut version, mut no_work, mut deferred) = ([0_u32; 3], false, Vec::new());
     Scanner::new(body).root("scheduler_request")?.children(|child| {
         match child.name {
@@ -29,6 +30,7 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
             b"alt_platform" => push(&mut host.platforms, name_of(child)?, "platform", MAX_PLATFORMS)?,
             b"cpu_req_secs" => work.seconds = child.amount()?,
             b"cpu_req_instances" => work.instances = child.amount()?,
+            b"coprocs" => child.children(|gpu| read_gpu(gpu, &mut host, &mut gpu_work))?,
             b"dont_send_work" => no_work = child.flag()?,
             b"code_sign_key" => request.code_sign_key = child.text()?,
             b"working_global_preferences" => child.children(|preferences| read_limits(preferences, &mut room))?,
@@ -57,7 +59,16 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
         names.append(&mut deferred);
     }
     host.client_version = format!("{}.{}.{}", version[0], version[1], version[2]);
-    Ok(ContactRequest { host: Some(host), room: Some(room), work: (!no_work).then_some(work), ..request })
+    Ok(ContactRequest {
+        host: Some(host),
+        room: Some(room),
+        work: gpu_work
+            .into_iter()
+            .chain([WorkRequest { processor: "cpu".into(), ..work }])
+            .filter(|_| !no_work)
+            .collect(),
+        ..request
+    })
 }
 
 fn push(list: &mut Vec<String>, item: String, element: &'static str, limit: usize) -> Result<(), Malformed> {
@@ -75,6 +86,24 @@ fn name_of(parent: Element) -> Result<String, Malformed> {
         _ => child.skip(),
     })?;
     Ok(name)
+}
+
+fn read_gpu(gpu: Element, host: &mut HostInfo, work: &mut Vec<WorkRequest>) -> Result<(), Malformed> {
+    let kind = crate::GPU_KINDS
+        .iter()
+        .find(|kind| kind.element.as_bytes() == gpu.name && !host.gpus.contains_key(kind.processor));
+    let Some(kind) = kind else { return gpu.skip() };
+    let wanted = work.push_mut(WorkRequest { processor: kind.processor.into(), ..Default::default() });
+    let count = host.gpus.entry(kind.processor.into()).or_default();
+    gpu.children(|child| {
+        match child.name {
+            b"count" => *count = child.amount()? as u32,
+            b"req_secs" => wanted.seconds = child.amount()?,
+            b"req_instances" => wanted.instances = child.amount()?,
+            _ => child.skip()?,
+        }
+        Ok(())
+    })
 }
 
 fn read_limits(preferences: Element, room: &mut HostRoom) -> Result<(), Malformed> {

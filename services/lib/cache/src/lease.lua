@@ -1,8 +1,7 @@
--- Takes candidates for one host from lanes, in the order given, until it has enough.
---   ARGV: key prefix, the directory version that the caller knows, seconds wanted, tasks wanted, the most tasks,
---         the most disk; then for each lane its id, the holder, and one task's seconds and disk.
--- Replies with the directory version and then, unless that has changed, for each lane visited:
---   its id, how many tasks it fell short, whether Postgres may have those, whether to refill it, and its candidates.
+-- Takes candidates for one host from lanes.
+--   ARGV: key prefix, the directory version that the caller knows; then for each lane its id, the holder, and how many.
+-- Replies with the directory version and then, unless that has changed, for each lane:
+--   whether Postgres may have more for this holder, whether to refill it, and its candidates.
 -- An entry is "workunit:copies wanted:,holder,holder,". A taken copy is simply gone: if its send never happens, the
 -- next refill brings it back.
 local MAX_SKIPPED, REFILL_BELOW, ASK_AGAIN_MS = 128, 0.25, 500
@@ -12,42 +11,34 @@ local version = redis.call('GET', prefix .. 'version') or ''
 local reply = { version }
 if version ~= ARGV[2] then return reply end
 
-local seconds, tasks, room, disk = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-for at = 7, #ARGV, 4 do
-  local lane, holder, task_seconds, task_disk = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3])
-  local need = math.min(math.max(math.ceil(seconds / task_seconds), tasks), room, math.floor(disk / task_disk))
-  if need > 0 then
-    local key, own = prefix .. 'lane:' .. lane, ',' .. holder .. ','
-    local taken, removed, added, seen, exhausted = {}, {}, {}, 0, false
-    while #taken < need and seen - #taken < MAX_SKIPPED and not exhausted do
-      local page = need - #taken + math.min(seen, 32)
-      local entries = redis.call('ZRANGE', key, seen, seen + page - 1)
-      seen, exhausted = seen + #entries, #entries < page
-      for _, entry in ipairs(entries) do
-        if #taken < need and not string.find(entry, own, 1, true) then
-          local id, wanted, holders = string.match(entry, '^(%d+):(%d+):(.*)$')
-          taken[#taken + 1] = id
-          removed[#removed + 1] = entry
-          if wanted ~= '1' then
-            added[#added + 1] = id
-            added[#added + 1] = id .. ':' .. (wanted - 1) .. ':' .. holders .. holder .. ','
-          end
+for at = 3, #ARGV, 3 do
+  local lane, holder, need = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  local key, own = prefix .. 'lane:' .. lane, ',' .. holder .. ','
+  local taken, removed, added, seen, exhausted = {}, {}, {}, 0, false
+  while #taken < need and seen - #taken < MAX_SKIPPED and not exhausted do
+    local page = need - #taken + math.min(seen, 32)
+    local entries = redis.call('ZRANGE', key, seen, seen + page - 1)
+    seen, exhausted = seen + #entries, #entries < page
+    for _, entry in ipairs(entries) do
+      if #taken < need and not string.find(entry, own, 1, true) then
+        local id, wanted, holders = string.match(entry, '^(%d+):(%d+):(.*)$')
+        taken[#taken + 1] = id
+        removed[#removed + 1] = entry
+        if wanted ~= '1' then
+          added[#added + 1] = id
+          added[#added + 1] = id .. ':' .. (wanted - 1) .. ':' .. holders .. holder .. ','
         end
       end
     end
-    if #removed > 0 then redis.call('ZREM', key, unpack(removed)) end
-    if #added > 0 then redis.call('ZADD', key, unpack(added)) end
-
-    -- How many entries the last refill brought if it left some behind, 0 if it brought all, and unset once it is stale.
-    local filled = tonumber(redis.call('GET', key .. ':filled'))
-    local more = #taken < need and not (filled == 0 and exhausted)
-    local low = not filled or (filled > 0 and redis.call('ZCARD', key) < filled * REFILL_BELOW)
-    local refill = low and redis.call('SET', key .. ':asked', 1, 'NX', 'PX', ASK_AGAIN_MS)
-    reply[#reply + 1] = { lane, need - #taken, more and 1 or 0, refill and 1 or 0, taken }
-    -- The caller reads on in this lane first, so that lanes keep their order.
-    if more then break end
-    seconds, tasks = seconds - #taken * task_seconds, tasks - #taken
-    room, disk = room - #taken, disk - #taken * task_disk
   end
+  if #removed > 0 then redis.call('ZREM', key, unpack(removed)) end
+  if #added > 0 then redis.call('ZADD', key, unpack(added)) end
+
+  -- How many entries the last refill brought if it left some behind, 0 if it brought all, and unset once it is stale.
+  local filled = tonumber(redis.call('GET', key .. ':filled'))
+  local more = #taken < need and not (filled == 0 and exhausted)
+  local low = not filled or (filled > 0 and redis.call('ZCARD', key) < filled * REFILL_BELOW)
+  local refill = low and redis.call('SET', key .. ':asked', 1, 'NX', 'PX', ASK_AGAIN_MS)
+  reply[#reply + 1] = { more and 1 or 0, refill and 1 or 0, taken }
 end
 return reply

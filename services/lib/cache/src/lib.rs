@@ -13,8 +13,6 @@ use redis::{
 
 /// Holds the format's version, so that releases with different formats can run side by side.
 const PREFIX: &str = "muster:1:";
-/// Bounds how long a copy that was leased and never sent stays hidden.
-const TRUSTED_FOR: Duration = Duration::from_secs(2);
 /// The most entries of one lane. Lua unpacks at most 8,000 values.
 pub const MAX_DEPTH: usize = 2000;
 
@@ -45,30 +43,17 @@ pub struct Directory {
     pub lanes: Vec<Lane>,
 }
 
-/// What a host still wants, and has room for.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Appetite {
-    pub seconds: f64,
-    pub tasks: u32,
-    pub max_tasks: u32,
-    pub disk_bytes: u64,
-}
-
-/// A lane that a host could be served from.
-pub struct Offer {
+/// How many candidates a holder wants of a lane.
+pub struct Wish {
     pub lane: LaneId,
     pub holder: Holder,
-    pub task_seconds: f64,
-    pub task_disk_bytes: u64,
+    pub count: u32,
 }
 
 #[derive(Debug)]
 pub struct Leased {
-    pub lane: LaneId,
     pub workunits: Vec<WorkunitId>,
-    /// How many more the host would have taken.
-    pub short: u32,
-    /// Postgres may have those. No later lane was tried.
+    /// Those are too few, and Postgres may have more.
     pub read_on: bool,
     pub needs_refill: bool,
 }
@@ -104,10 +89,11 @@ impl Cache {
     }
 
     /// Replaces a lane's entries with `head`, which is not empty. `whole` says that the lane has no others.
-    pub async fn fill(&self, lane: &Lane, head: &[Demand], whole: bool) -> Result<(), Error> {
+    /// A copy that is leased and never sent stays hidden for no longer than `trusted_for`.
+    pub async fn fill(&self, lane: &Lane, head: &[Demand], whole: bool, trusted_for: Duration) -> Result<(), Error> {
         let mut call = FILL.prepare_invoke();
         call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.id.0).arg(serde_json::to_string(lane)?);
-        call.arg(if whole { 0 } else { head.len() }).arg(TRUSTED_FOR.as_millis() as u64);
+        call.arg(if whole { 0 } else { head.len() }).arg(trusted_for.as_millis() as u64);
         for demand in head {
             let mut entry = format!("{}:{}:,", demand.id, demand.wanted);
             demand.holders.iter().for_each(|holder| write!(entry, "{holder},").expect("a string accepts any text"));
@@ -121,13 +107,12 @@ impl Cache {
         Ok(call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.0).arg("").invoke_async(&mut self.0.clone()).await?)
     }
 
-    /// Takes candidates from `offers` in order until the appetite is met.
-    /// Gives `None`, and takes nothing, unless the directory is complete and still at `version`.
-    pub async fn lease(&self, version: &str, want: Appetite, offers: &[Offer]) -> Result<Option<Vec<Leased>>, Error> {
+    /// Gives a lease for each wish. Gives `None`, and takes nothing, unless the directory is complete and still at `version`.
+    pub async fn lease(&self, version: &str, wishes: impl Iterator<Item = Wish>) -> Result<Option<Vec<Leased>>, Error> {
         let mut call = LEASE.prepare_invoke();
-        call.arg(PREFIX).arg(version).arg(want.seconds).arg(want.tasks).arg(want.max_tasks).arg(want.disk_bytes);
-        for offer in offers {
-            call.arg(offer.lane.0).arg(offer.holder.0).arg(offer.task_seconds).arg(offer.task_disk_bytes);
+        call.arg(PREFIX).arg(version);
+        for wish in wishes {
+            call.arg(wish.lane.0).arg(wish.holder.0).arg(wish.count);
         }
         let mut reply = call.invoke_async::<Vec<Value>>(&mut self.0.clone()).await?.into_iter();
         let current: String = redis::from_redis_value(reply.next().unwrap_or(Value::Nil))?;
@@ -135,15 +120,8 @@ impl Cache {
             return Ok(None);
         }
         let lane = |value| {
-            let (lane, short, read_on, needs_refill, ids): (i64, u32, bool, bool, Vec<i64>) =
-                redis::from_redis_value(value)?;
-            Ok(Leased {
-                lane: LaneId(lane),
-                workunits: ids.into_iter().map(WorkunitId).collect(),
-                short,
-                read_on,
-                needs_refill,
-            })
+            let (read_on, needs_refill, ids): (bool, bool, Vec<i64>) = redis::from_redis_value(value)?;
+            Ok(Leased { workunits: ids.into_iter().map(WorkunitId).collect(), read_on, needs_refill })
         };
         reply.map(lane).collect::<Result<_, Error>>().map(Some)
     }

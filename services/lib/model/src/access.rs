@@ -14,6 +14,8 @@ pub enum Scope {
 #[derive(Debug, Clone, sqlx::FromRow)]
 pub struct Principal {
     pub submitter: SubmitterId,
+    pub name: String,
+    pub groups: Vec<String>,
     pub token: TokenId,
     pub scopes: Vec<Scope>,
 }
@@ -21,7 +23,13 @@ pub struct Principal {
 impl Principal {
     /// Whoever holds the token that the api is started with.
     pub fn operator() -> Self {
-        Self { submitter: SubmitterId(1), token: TokenId(0), scopes: vec![Scope::Admin] }
+        Self {
+            submitter: SubmitterId(1),
+            name: "operator".into(),
+            groups: Vec::new(),
+            token: TokenId(0),
+            scopes: vec![Scope::Admin],
+        }
     }
 
     pub fn has(&self, scope: Scope) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, Digest, Holder, HostId, Needs, SubmitterId, VersionId, VolunteerId};
+use crate::{AppId, Digest, Holder, HostId, Needs, SubmitterId, VersionId, VolunteerId, Width};
 
 /// An app's settings. A batch keeps a copy, so that changing the app leaves its jobs alone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +86,7 @@ pub struct Build {
     /// Whether that is the launcher, and the second the program.
     pub launched: bool,
     pub cpu_features: Vec<String>,
+    pub width: Width,
 }
 
 /// A code-signing key that the project has had.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    App, AppId, AppSettings, BatchId, Holder, HostDescription, LaneId, QueueId, SubmitterId, Version, VersionState,
-    WorkunitId,
+    App, AppId, AppSettings, BatchId, Holder, HostDescription, LaneId, Processor, QueueId, SubmitterId, Version,
+    VersionState, WorkunitId,
 };
 
 /// What a job asks of a host.
@@ -29,6 +29,11 @@ pub struct Lane {
     pub needs: Needs,
     pub settings: AppSettings,
     pub owner: SubmitterId,
+    pub owner_name: String,
+    /// Empty for the hosts that are in none.
+    pub pool: String,
+    /// When the batch was submitted, in Unix time.
+    pub since: f64,
     pub priority: i32,
     pub pinned_version: Option<u32>,
     /// Some of the batch's arguments would not reach a program unchanged without the launcher.
@@ -45,16 +50,24 @@ impl Lane {
 
     /// For the first of the host's platforms that has any: the newest version that it can run, and of those the one
     /// that makes most of its processor.
-    pub fn version_for<'a>(&self, app: &'a App, host: &HostDescription, beta_tester: bool) -> Option<&'a Version> {
+    pub fn version_for<'a>(
+        &self,
+        app: &'a App,
+        host: &HostDescription,
+        beta_tester: bool,
+        processor: Processor,
+    ) -> Option<&'a Version> {
         let has = |feature: &String| host.cpu_features.split(' ').any(|has| has.eq_ignore_ascii_case(feature));
         let runs = |version: &&Version| {
             self.admits(version)
+                && version.build.width.processor == processor
+                && version.build.width.slots <= host.devices(processor)
                 && (beta_tester || version.state == VersionState::Active)
                 && version.build.cpu_features.iter().all(has)
         };
         host.platforms.iter().find_map(|platform| {
             let versions = app.versions.iter().filter(|version| version.platform == *platform).filter(runs);
-            versions.max_by_key(|version| (version.number, version.build.cpu_features.len()))
+            versions.max_by_key(|version| (version.number, version.build.width.slots, version.build.cpu_features.len()))
         })
     }
 }
@@ -66,4 +79,18 @@ pub struct Demand {
     pub wanted: i16,
     /// Those who have had a copy.
     pub holders: Vec<Holder>,
+}
+
+/// What a batch has been charged in one ledger. Batch 0 holds the recent work of its submitter's ended batches.
+#[derive(Debug, Clone, sqlx::FromRow)]
+pub struct Charge {
+    pub queue: QueueId,
+    pub batch: BatchId,
+    pub owner: SubmitterId,
+    pub ledger: String,
+    pub tasks: i64,
+    pub slots: i64,
+    pub reserved: i64,
+    pub work: f64,
+    pub recent: f64,
 }

@@ -8,6 +8,7 @@ mod host;
 mod ids;
 mod lane;
 mod names;
+mod processor;
 mod workunit;
 
 pub use access::*;
@@ -18,6 +19,7 @@ pub use host::*;
 pub use ids::*;
 pub use lane::*;
 pub use names::*;
+pub use processor::*;
 pub use workunit::*;
 
 /// Settings for property tests that give the same cases on every run.

@@ -26,6 +26,16 @@ pub enum BatchState {
     Retired,
 }
 
+/// How far a running batch has got past its queue's limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "admission", rename_all = "snake_case")]
+pub enum Admission {
+    Waiting,
+    /// Let in, and on its way to the job cache.
+    Initializing,
+    Running,
+}
+
 /// A result is created when it is sent, so it is never unsent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "result_state", rename_all = "snake_case")]
@@ -35,8 +45,10 @@ pub enum ResultState {
     TimedOut,
     Success,
     Error,
-    /// Stopped by the volunteer or the server, which says nothing against the job.
+    /// Stopped by the volunteer, which says nothing against the job.
     Aborted,
+    /// Given back at the server's request. It is as if it had never been sent.
+    Recalled,
 }
 
 /// The judgement of a successful result.

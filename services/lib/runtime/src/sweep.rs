@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+/// A sweep rests this many times as long as its last pass took, so that it stays cheap as the tables grow.
+const REST_PER_WORK: u32 = 50;
+/// But a pass that was merely held up does not put the next one off for longer than this many intervals.
+const MAX_INTERVALS: u32 = 10;
+
 /// What one pass of a sweep left.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -26,6 +31,7 @@ where
     tokio::spawn(async move {
         let mut failing = false;
         loop {
+            let started = std::time::Instant::now();
             let outcome = pass().await.map_err(crate::chain);
             match &outcome {
                 Err(error) if !failing => tracing::warn!("cannot {job}: {error}"),
@@ -34,7 +40,7 @@ where
             }
             failing = outcome.is_err();
             if outcome != Ok(Pass::More) {
-                tokio::time::sleep(interval).await;
+                tokio::time::sleep((started.elapsed() * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
             }
         }
     });

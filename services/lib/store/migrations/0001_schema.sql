@@ -38,6 +38,11 @@ CREATE TABLE project (
     name text NOT NULL,
     master_url text NOT NULL,
     code_sign_keys jsonb NOT NULL DEFAULT '[]',
+    queues jsonb NOT NULL DEFAULT '{"root": {"queues": {"default": null}}}',
+    -- The estimated slots of each pool.
+    estimates jsonb NOT NULL DEFAULT '{}',
+    -- When either of those last changed.
+    limits_changed_at timestamptz NOT NULL DEFAULT now(),
     -- Rises with every change to the catalogue.
     generation bigint NOT NULL DEFAULT 1
 );
@@ -62,14 +67,12 @@ CREATE TABLE app_version (
     UNIQUE (app_id, number, platform, plan_class)
 );
 
+-- An id for every path that the tree has ever had.
 CREATE TABLE queue (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    parent_id bigint REFERENCES queue,
-    path text NOT NULL UNIQUE,
-    CONSTRAINT only_root_has_no_parent CHECK ((parent_id IS NULL) = (path = 'root'))
+    path text NOT NULL UNIQUE
 );
-INSERT INTO queue (path) VALUES ('root');
-INSERT INTO queue (parent_id, path) SELECT id, 'root.default' FROM queue;
+INSERT INTO queue (path) VALUES ('root'), ('root.default');
 
 -- Programs and inputs. A large one is in object storage, under its SHA-256.
 CREATE TABLE file (
@@ -100,6 +103,7 @@ CREATE TABLE volunteer (
     -- In clear, because lookup_account.php must give it back. It can only fetch and return work.
     account_key text NOT NULL UNIQUE,
     beta boolean NOT NULL DEFAULT false,
+    pool text NOT NULL DEFAULT '',
     banned boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now()
 );
@@ -113,6 +117,8 @@ CREATE TABLE host (
     created_at timestamptz NOT NULL DEFAULT now(),
     contacted_at timestamptz NOT NULL DEFAULT now(),
     banned boolean NOT NULL DEFAULT false,
+    -- Empty means its volunteer's.
+    pool text NOT NULL DEFAULT '',
     cpid text NOT NULL,
     description jsonb NOT NULL
 ) WITH (fillfactor = 80);
@@ -121,6 +127,8 @@ CREATE INDEX host_by_cpid ON host (cpid);
 -- Work
 
 CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished', 'cancelled', 'retired');
+
+CREATE TYPE admission AS ENUM ('waiting', 'initializing', 'running');
 
 CREATE TABLE batch (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -133,6 +141,8 @@ CREATE TABLE batch (
     idempotency_key text,
     salt bigint NOT NULL,
     settings jsonb NOT NULL,
+    admission admission NOT NULL DEFAULT 'running',
+    pool text NOT NULL,
     priority integer NOT NULL,
     pinned_version integer,
     open boolean NOT NULL,
@@ -181,11 +191,31 @@ CREATE TABLE completion (
     PRIMARY KEY (batch_id, first_place)
 );
 
--- Summed, the slots that each batch holds in its queue.
+-- Summed, what each batch holds in each ledger: a processor type in a pool.
 CREATE TABLE queue_usage (
     queue_id bigint NOT NULL,
     batch_id bigint NOT NULL,
-    slots bigint NOT NULL
+    ledger text NOT NULL,
+    tasks bigint NOT NULL,
+    slots bigint NOT NULL,
+    -- Estimated operations of those tasks; and of finished ones, which count for less as time passes after made_at.
+    work double precision NOT NULL,
+    recent double precision NOT NULL,
+    made_at timestamptz NOT NULL DEFAULT now(),
+    -- Set by compaction, which also moves the recent work of ended batches to batch 0.
+    owner_id bigint
+);
+
+CREATE FUNCTION faded(since timestamptz) RETURNS double precision LANGUAGE sql STABLE AS
+    $$ SELECT power(0.5::double precision, least(date_part('epoch', now() - since) / (24 * 3600), 100)) $$;
+
+-- Room under a ceiling that is kept for a wide task.
+CREATE TABLE reservation (
+    batch_id bigint NOT NULL,
+    ledger text NOT NULL,
+    slots bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    PRIMARY KEY (batch_id, ledger)
 );
 
 CREATE TABLE lane (
@@ -214,7 +244,7 @@ CREATE TABLE workunit (
     -- Copies still to send.
     wanted smallint NOT NULL,
     canonical_result_id bigint,
-    -- Who was sent each copy.
+    -- Who was sent each copy; 0 once it has been recalled.
     holders integer[] NOT NULL DEFAULT '{}',
     -- Unset if the job goes by its number.
     name text,
@@ -233,7 +263,7 @@ CREATE TABLE job_name (
     PRIMARY KEY (batch_id, name)
 );
 
-CREATE TYPE result_state AS ENUM ('in_progress', 'timed_out', 'success', 'error', 'aborted');
+CREATE TYPE result_state AS ENUM ('in_progress', 'timed_out', 'success', 'error', 'aborted', 'recalled');
 CREATE TYPE verdict AS ENUM ('pending', 'inconclusive', 'valid', 'invalid', 'unusable', 'unchecked');
 
 CREATE TABLE result (
@@ -243,6 +273,10 @@ CREATE TABLE result (
     batch_id bigint NOT NULL,
     queue_id bigint NOT NULL,
     version_id bigint NOT NULL,
+    -- What it is charged while it is in progress.
+    work double precision NOT NULL,
+    slots integer NOT NULL,
+    ledger text NOT NULL,
     sent_at timestamptz NOT NULL DEFAULT now(),
     deadline timestamptz NOT NULL,
     volunteer_id integer NOT NULL,
@@ -314,4 +348,4 @@ CREATE TABLE ledger (
 );
 
 CREATE TABLE volunteer_credit (volunteer_id integer PRIMARY KEY, total bigint NOT NULL) WITH (fillfactor = 80);
-CREATE TABLE host_credit (host_id integer PRIMARY KEY, total bigint NOT NULL) WITH (fillfactor = 80);
+CREATE TABLE host_credit (host_id integer PRIMARY KEY, total bigint NOT NULL, results bigint NOT NULL) WITH (fillfactor = 80);

@@ -40,8 +40,9 @@ macro_rules! token_columns {
 impl Store {
     /// Whom a token stands for, if it is still good.
     pub async fn principal(&self, token: &Sha256) -> Result<Option<Principal>> {
-        let sql = "SELECT submitter_id AS submitter, id AS token, scopes FROM token
-            WHERE sha256 = $1 AND NOT revoked AND expires_at > now() AND NOT (SELECT disabled FROM submitter WHERE id = submitter_id)";
+        let sql = "SELECT submitter_id AS submitter, id AS token, scopes, name, groups
+            FROM token, LATERAL (SELECT name, groups, disabled FROM submitter WHERE id = submitter_id OFFSET 0) AS submitter
+            WHERE sha256 = $1 AND NOT revoked AND expires_at > now() AND NOT disabled";
         self.optional(query_as(sql).bind(token)).await
     }
 

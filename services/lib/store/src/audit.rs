@@ -2,7 +2,7 @@
 //!
 //! `sql/audit.sql` holds the checks. Each begins with its promise and rule, and selects one line for each violation.
 
-use muster_model::Digest;
+use muster_model::{Digest, QueueId};
 use sqlx::{AssertSqlSafe, Executor, query_as};
 
 use crate::{Result, Store, digest};
@@ -17,9 +17,23 @@ pub struct Check {
     pub examples: Vec<String>,
 }
 
+/// A leaf's results in progress in one ledger.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Holding {
+    pub queue_id: QueueId,
+    pub ledger: String,
+    pub tasks: i64,
+    pub slots: i64,
+    /// Whether one was sent under the limits that are in force now.
+    pub sent_since_change: bool,
+}
+
 #[derive(Debug)]
 pub struct Audit {
     pub checks: Vec<Check>,
+    /// Of the catalogue.
+    pub generation: i64,
+    pub holdings: Vec<Holding>,
     /// What object storage must hold: each file, with its key if it is an output.
     pub large_files: Vec<(Digest, Option<String>)>,
 }
@@ -51,8 +65,14 @@ impl Store {
         let rows: Vec<(Vec<u8>, Option<String>)> = query_as(sql).fetch_all(&mut *snapshot).await?;
         let large_files =
             rows.into_iter().map(|(packed, object)| Ok((digest(&packed)?, object))).collect::<Result<_>>()?;
+        // The two seconds are for sends that were under way.
+        let sql = "SELECT queue_id, ledger, count(*) AS tasks, sum(slots) AS slots,
+                max(sent_at) > (SELECT limits_changed_at + interval '2 seconds' FROM project) AS sent_since_change
+            FROM result WHERE state = 'in_progress' GROUP BY queue_id, ledger";
+        let holdings = query_as(sql).fetch_all(&mut *snapshot).await?;
+        let (generation,) = query_as("SELECT generation FROM project").fetch_one(&mut *snapshot).await?;
         snapshot.commit().await?;
-        Ok(Audit { checks, large_files })
+        Ok(Audit { checks, generation, holdings, large_files })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Batches that are visible: their counts, and what their owners do to them.
 
-use muster_model::{AppId, AppSettings, BatchId, BatchState, Credit, SubmitterId};
+use muster_model::{Admission, AppId, AppSettings, BatchId, BatchState, Credit, QueueId, SubmitterId};
 use sqlx::query_as;
 
 use crate::{Page, Result, Store, changes::Change};
@@ -24,6 +24,9 @@ pub struct Batch {
     pub app_id: AppId,
     pub app: String,
     pub queue: String,
+    pub queue_id: QueueId,
+    pub admission: Admission,
+    pub pool: String,
     pub state: BatchState,
     pub priority: i32,
     pub pinned_version: Option<i32>,
@@ -107,7 +110,7 @@ impl Store {
         let sql = "SELECT coalesce(sum(total), 0)::bigint AS total, coalesce(sum(done), 0)::bigint AS done,
                 coalesce(sum(failed), 0)::bigint AS failed, coalesce(sum(credit), 0)::bigint AS credit,
                 coalesce(sum(total - done - failed) FILTER (WHERE cancelled), 0)::bigint AS cancelled,
-                (SELECT coalesce(sum(slots), 0)::bigint FROM queue_usage) AS running,
+                (SELECT coalesce(sum(tasks), 0)::bigint FROM queue_usage) AS running,
                 (SELECT count(*) FROM volunteer) AS volunteers, (SELECT count(*) FROM host) AS hosts,
                 (SELECT count(DISTINCT workunit_id) FROM transition_due) AS transitions_due,
                 (SELECT count(*) FROM grant_due) AS grants_due

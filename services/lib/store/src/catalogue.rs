@@ -5,6 +5,7 @@
 use std::sync::{Arc, Mutex};
 
 use muster_model::{AppId, AppSettings, Build, Catalogue, SigningKey, Version, VersionId, VersionState};
+use muster_queues::Tree;
 use sqlx::{query_as, types::Json};
 
 use crate::{Result, Statement, Store, changes::Change, each};
@@ -24,11 +25,26 @@ macro_rules! revision {
 
 /// The latest catalogue that a service has needed.
 #[derive(Default)]
-pub struct Snapshot(Mutex<Arc<Catalogue>>);
+pub struct Snapshot(Mutex<Arc<View>>);
+
+/// The catalogue and the queue tree, as of one generation.
+#[derive(Default)]
+pub struct View {
+    catalogue: Catalogue,
+    pub tree: Arc<Tree>,
+}
+
+impl std::ops::Deref for View {
+    type Target = Catalogue;
+
+    fn deref(&self) -> &Catalogue {
+        &self.catalogue
+    }
+}
 
 impl Snapshot {
     /// The catalogue as of `generation` or later.
-    pub async fn at(&self, store: &Store, generation: i64) -> Result<Arc<Catalogue>> {
+    pub async fn at(&self, store: &Store, generation: i64) -> Result<Arc<View>> {
         let held = self.0.lock().expect("no holder panics").clone();
         if held.generation >= generation {
             return Ok(held);
@@ -38,7 +54,7 @@ impl Snapshot {
         Ok(fresh)
     }
 
-    pub async fn current(&self, store: &Store) -> Result<Arc<Catalogue>> {
+    pub async fn current(&self, store: &Store) -> Result<Arc<View>> {
         let (generation,) = store.one(query_as("SELECT generation FROM project")).await?;
         self.at(store, generation).await
     }
@@ -54,7 +70,7 @@ impl Store {
         Ok(self.one::<(String,)>(query_as(sql).bind(name).bind(master_url).bind(replace)).await?.0)
     }
 
-    async fn catalogue(&self) -> Result<Catalogue> {
+    async fn catalogue(&self) -> Result<View> {
         let sql = "SELECT jsonb_build_object(
                 'generation', generation, 'project_name', name, 'master_url', master_url, 'code_sign_keys', code_sign_keys,
                 'apps', ARRAY(
@@ -63,8 +79,10 @@ impl Store {
                     ))
                     FROM app ORDER BY id
                 )
-            ) FROM project";
-        Ok(self.one::<(Json<Catalogue>,)>(query_as(sql)).await?.0.0)
+            ), queues, estimates, (SELECT jsonb_object_agg(path, id) FROM queue) FROM project";
+        let (Json(catalogue), Json(spec), Json(estimates), Json(ids)) = self.one(query_as(sql)).await?;
+        let tree = Tree::new(spec).map_err(|why| sqlx::Error::Decode(why.into()))?;
+        Ok(View { catalogue, tree: Arc::new(tree.with(&ids, estimates)) })
     }
 
     /// Says whether the change was made.

@@ -10,6 +10,14 @@ pub struct Change<'a> {
     pub action: String,
 }
 
+impl Change<'_> {
+    pub(crate) async fn record(self, transaction: &mut sqlx::PgConnection) -> Result<()> {
+        let record = sqlx::query("INSERT INTO change_log (submitter_id, token_id, action) VALUES ($1, $2, $3)");
+        record.bind(self.by.submitter).bind(self.by.token).bind(self.action).execute(transaction).await?;
+        Ok(())
+    }
+}
+
 #[derive(sqlx::FromRow)]
 pub struct RecordedChange {
     pub id: i64,
@@ -29,13 +37,7 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         let row = statement.fetch_all(&mut *transaction).await?.pop();
         if row.is_some() {
-            let record = sqlx::query("INSERT INTO change_log (submitter_id, token_id, action) VALUES ($1, $2, $3)");
-            record
-                .bind(change.by.submitter)
-                .bind(change.by.token)
-                .bind(change.action)
-                .execute(&mut *transaction)
-                .await?;
+            change.record(&mut transaction).await?;
         }
         transaction.commit().await?;
         Ok(row)

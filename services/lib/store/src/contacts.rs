@@ -1,9 +1,12 @@
 //! What a contact writes: reports taken and copies sent.
 
-use muster_model::{Holder, HostId, LaneId, ResultId, ResultState, TaskName, VersionId, VolunteerId, WorkunitId};
-use sqlx::query_as;
+use muster_model::{
+    BatchId, Charge, Holder, HostId, LaneId, ResultId, ResultState, TaskName, VersionId, VolunteerId, WorkunitId,
+};
+use muster_queues::Ledger;
+use sqlx::{PgConnection, query_as};
 
-use crate::{Error, Result, Store, each};
+use crate::{Error, Result, Store, each, queues};
 
 #[derive(Debug, Clone)]
 pub struct ContactWrite {
@@ -13,6 +16,8 @@ pub struct ContactWrite {
     /// At most one for a result.
     pub reports: Vec<Report>,
     pub claims: Vec<SendClaim>,
+    /// Room to keep for a wide task. Only [`Store::commit_within_limits`] does so.
+    pub reserve: Option<Slot>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +38,17 @@ pub struct SendClaim {
     pub version: VersionId,
     pub nonce: i64,
     pub seconds_allowed: u32,
+    pub slot: Slot,
+    /// A limit has turned it down.
+    pub refused: bool,
+}
+
+/// What one task of a batch is charged.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Slot {
+    pub batch: BatchId,
+    pub ledger: Ledger,
+    pub width: u32,
 }
 
 /// A copy that a host now holds.
@@ -67,53 +83,68 @@ pub struct Resend {
     pub seconds_left: f64,
 }
 
+#[derive(Debug, sqlx::FromRow)]
+pub struct ChargedResult {
+    #[sqlx(flatten)]
+    pub task: TaskName,
+    pub batch_id: BatchId,
+    pub ledger: String,
+    pub slots: i32,
+    pub work: f64,
+    /// Seconds since it was sent.
+    pub age: f64,
+}
+
 impl Store {
     /// Commits a group of contacts. Gives, for each, the claims that it won, by their place in its list.
     ///
     /// A claim is lost if the workunit wants no more copies or the holder has had one. A report is ignored unless its
     /// result is the volunteer's and is still unreported.
     pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Vec<(usize, Sent)>>> {
-        let mut hosts = each(contacts, |contact| (contact.host, contact.sequence));
-        hosts.sort_unstable();
+        commit(&mut *self.pool.acquire().await?, contacts).await
+    }
 
-        let mut claims = Vec::new();
-        let mut reports = Vec::new();
-        for (owner, contact) in contacts.iter().enumerate() {
-            claims.extend(contact.claims.iter().enumerate().map(|(place, claim)| (claim, contact, (owner, place))));
-            reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
-        }
-        claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
-        claims.dedup_by_key(|(claim, ..)| (claim.workunit, claim.holder));
-        reports.sort_by_key(|(report, _)| report.task.id);
-        // One of the two could be a forgery that hides the other.
-        if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id) {
-            return Err(Error::Overlap);
-        }
+    /// The same, under a lock that every send to a tree with limits takes. `judge` is given the catalogue's generation
+    /// and the charges as they are under that lock, and marks the claims and reservations that may not be made.
+    pub async fn commit_within_limits(
+        &self,
+        mut contacts: Vec<ContactWrite>,
+        judge: impl FnOnce(i64, &[Charge], &mut [ContactWrite]),
+    ) -> Result<Vec<Vec<(usize, Sent)>>> {
+        let mut transaction = self.pool.begin().await?;
+        let generation = queues::lock(&mut transaction, queues::Lock::Sends).await?;
+        judge(generation, &query_as(queues::CHARGES).fetch_all(&mut *transaction).await?, &mut contacts);
+        let won = commit(&mut transaction, &contacts).await?;
 
-        let statement = query_as(include_str!("sql/commit_contacts.sql"))
-            .bind(each(&hosts, |(host, _)| *host))
-            .bind(each(&hosts, |(_, sequence)| *sequence))
-            .bind(each(&claims, |(claim, ..)| claim.workunit))
-            .bind(each(&claims, |(claim, ..)| claim.holder))
-            .bind(each(&claims, |(_, contact, _)| contact.volunteer))
-            .bind(each(&claims, |(_, contact, _)| contact.host))
-            .bind(each(&claims, |(claim, ..)| claim.version))
-            .bind(each(&claims, |(claim, ..)| claim.nonce))
-            .bind(each(&claims, |(claim, ..)| claim.seconds_allowed as i32))
-            .bind(each(&reports, |(report, _)| report.task.id))
-            .bind(each(&reports, |(report, _)| report.task.nonce))
-            .bind(each(&reports, |(_, volunteer)| *volunteer))
-            .bind(each(&reports, |(report, _)| report.state))
-            .bind(each(&reports, |(report, _)| report.exit_status))
-            .bind(each(&reports, |(report, _)| report.cpu_seconds))
-            .bind(each(&reports, |(report, _)| report.elapsed_seconds))
-            .bind(each(&reports, |(report, _)| report.stderr.as_str()));
-        let mut won: Vec<Vec<_>> = each(contacts, |_| Vec::new());
-        for row in self.all::<SentRow>(statement).await? {
-            let (.., (owner, place)) = claims[row.claim as usize - 1];
-            won[owner].push((place, row.sent));
+        let used = contacts
+            .iter()
+            .zip(&won)
+            .flat_map(|(contact, won)| won.iter().map(|(place, _)| &contact.claims[*place].slot));
+        let (used, mut kept): (Vec<_>, Vec<_>) = (
+            used.filter(|slot| slot.width > 1).collect(),
+            contacts.iter().flat_map(|contact| &contact.reserve).collect(),
+        );
+        kept.sort_by_key(|slot| (slot.batch, &slot.ledger));
+        kept.dedup_by_key(|slot| (slot.batch, &slot.ledger));
+        let cancel = "DELETE FROM reservation WHERE expires_at < now()
+            OR (batch_id, ledger, slots) IN (SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[]))";
+        let keep = "INSERT INTO reservation SELECT *, now() + interval '5 minutes' FROM unnest($1::bigint[], $2::text[], $3::bigint[])
+            ON CONFLICT (batch_id, ledger) DO UPDATE SET slots = excluded.slots, expires_at = excluded.expires_at";
+        for (sql, slots) in [(cancel, used), (keep, kept)].into_iter().filter(|(_, slots)| !slots.is_empty()) {
+            let statement = sqlx::query(sql)
+                .bind(each(&slots, |slot| slot.batch))
+                .bind(each(&slots, |slot| slot.ledger.to_string()));
+            statement.bind(each(&slots, |slot| i64::from(slot.width))).execute(&mut *transaction).await?;
         }
+        transaction.commit().await?;
         Ok(won)
+    }
+
+    /// What each of these results is charged, newest first.
+    pub async fn charged_results(&self, ids: &[ResultId]) -> Result<Vec<ChargedResult>> {
+        let sql = "SELECT id, nonce, batch_id, ledger, slots, work, date_part('epoch', now() - sent_at) AS age
+            FROM result WHERE id = ANY($1) ORDER BY sent_at DESC, id DESC";
+        self.all(query_as(sql).bind(ids)).await
     }
 
     pub async fn to_resend(&self, ids: &[ResultId]) -> Result<Vec<Resend>> {
@@ -148,4 +179,57 @@ impl Store {
         let rows = self.all(query_as(sql).bind(ids).bind(volunteer)).await?;
         Ok(rows.into_iter().map(|(id, nonce, state)| (TaskName { id, nonce }, state)).collect())
     }
+}
+
+async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Result<Vec<Vec<(usize, Sent)>>> {
+    let mut hosts = each(contacts, |contact| (contact.host, contact.sequence));
+    hosts.sort_unstable();
+
+    let mut claims = Vec::new();
+    let mut reports = Vec::new();
+    for (owner, contact) in contacts.iter().enumerate() {
+        claims.extend(
+            contact
+                .claims
+                .iter()
+                .enumerate()
+                .filter(|(_, claim)| !claim.refused)
+                .map(|(place, claim)| (claim, contact, (owner, place))),
+        );
+        reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
+    }
+    claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+    claims.dedup_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+    reports.sort_by_key(|(report, _)| report.task.id);
+    // One of the two could be a forgery that hides the other.
+    if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id) {
+        return Err(Error::Overlap);
+    }
+
+    let statement = query_as::<_, SentRow>(include_str!("sql/commit_contacts.sql"))
+        .bind(each(&hosts, |(host, _)| *host))
+        .bind(each(&hosts, |(_, sequence)| *sequence))
+        .bind(each(&claims, |(claim, ..)| claim.workunit))
+        .bind(each(&claims, |(claim, ..)| claim.holder))
+        .bind(each(&claims, |(_, contact, _)| contact.volunteer))
+        .bind(each(&claims, |(_, contact, _)| contact.host))
+        .bind(each(&claims, |(claim, ..)| claim.version))
+        .bind(each(&claims, |(claim, ..)| claim.nonce))
+        .bind(each(&claims, |(claim, ..)| claim.seconds_allowed as i32))
+        .bind(each(&reports, |(report, _)| report.task.id))
+        .bind(each(&reports, |(report, _)| report.task.nonce))
+        .bind(each(&reports, |(_, volunteer)| *volunteer))
+        .bind(each(&reports, |(report, _)| report.state))
+        .bind(each(&reports, |(report, _)| report.exit_status))
+        .bind(each(&reports, |(report, _)| report.cpu_seconds))
+        .bind(each(&reports, |(report, _)| report.elapsed_seconds))
+        .bind(each(&reports, |(report, _)| report.stderr.as_str()))
+        .bind(each(&claims, |(claim, ..)| claim.slot.ledger.to_string()))
+        .bind(each(&claims, |(claim, ..)| claim.slot.width as i32));
+    let mut won: Vec<Vec<_>> = each(contacts, |_| Vec::new());
+    for row in statement.fetch_all(connection).await? {
+        let (.., (owner, place)) = claims[row.claim as usize - 1];
+        won[owner].push((place, row.sent));
+    }
+    Ok(won)
 }

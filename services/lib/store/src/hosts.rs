@@ -19,6 +19,8 @@ pub struct Caller {
     pub name: String,
     pub credit: Credit,
     pub beta_tester: bool,
+    /// Empty if the host is in none.
+    pub pool: String,
     /// The account, or this host of it.
     pub banned: bool,
     /// Unset unless the host that was claimed is this volunteer's.
@@ -54,6 +56,7 @@ struct Row {
     extended: Option<Vec<ResultId>>,
     cancelled: Option<Vec<ResultId>>,
     beta: Option<bool>,
+    pool: Option<String>,
     banned: Option<bool>,
 }
 
@@ -77,6 +80,7 @@ impl Row {
             name,
             credit: self.volunteer_credit,
             beta_tester: self.beta?,
+            pool: self.pool?,
             banned: self.banned?,
             host,
         })

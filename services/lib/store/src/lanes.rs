@@ -11,7 +11,7 @@ impl Store {
         let sql = "SELECT lane.id FROM batch,
                 LATERAL (SELECT id FROM lane WHERE batch_id = batch.id OFFSET 0) AS lane,
                 LATERAL (SELECT FROM workunit WHERE lane_id = lane.id AND wanted > 0 ORDER BY number LIMIT 1) AS head
-            WHERE state = 'running'";
+            WHERE state = 'running' AND admission <> 'waiting'";
         self.column(query_as(sql)).await
     }
 
@@ -33,13 +33,15 @@ impl Store {
     pub async fn lanes(&self, ids: &[LaneId]) -> Result<Vec<Lane>> {
         let sql = "SELECT jsonb_build_object('id', id, 'batch', batch_id, 'needs', needs) || batch.fields
             FROM lane, LATERAL (
-                SELECT state, jsonb_build_object(
+                SELECT state, admission, jsonb_build_object(
                     'app', app_id, 'queue', queue_id, 'salt', salt, 'settings', settings, 'owner', owner_id,
-                    'priority', priority, 'pinned_version', pinned_version, 'needs_launcher', needs_launcher
+                    'priority', priority, 'pinned_version', pinned_version, 'needs_launcher', needs_launcher,
+                    'pool', pool, 'since', date_part('epoch', created_at),
+                    'owner_name', (SELECT name FROM submitter WHERE id = owner_id)
                 ) AS fields
                 FROM batch WHERE id = lane.batch_id OFFSET 0
             ) AS batch
-            WHERE id = ANY($1) AND batch.state = 'running'";
+            WHERE id = ANY($1) AND batch.state = 'running' AND admission <> 'waiting'";
         Ok(self.column::<Json<Lane>>(query_as(sql).bind(ids)).await?.into_iter().map(|lane| lane.0).collect())
     }
 

@@ -19,6 +19,7 @@ pub mod jobs;
 pub mod lanes;
 pub mod loading;
 pub mod outputs;
+pub mod queues;
 pub mod retirement;
 mod tallies;
 pub mod transitions;

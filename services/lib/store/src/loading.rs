@@ -3,7 +3,7 @@
 use muster_model::{AppId, AppSettings, BatchId, LaneId, Needs, QueueId, SubmitterId};
 use sqlx::{query_as, types::Json};
 
-use crate::{Error, Result, Store, each};
+use crate::{Result, Store, each};
 
 pub struct NewBatch<'a> {
     pub app: AppId,
@@ -16,6 +16,7 @@ pub struct NewBatch<'a> {
     pub priority: i32,
     pub pinned_version: Option<u32>,
     pub open: bool,
+    pub pool: &'a str,
 }
 
 pub struct NewJob {
@@ -41,24 +42,23 @@ pub enum Loaded {
 }
 
 impl Store {
-    pub async fn leaf_queue(&self, path: &str) -> Result<Option<QueueId>> {
-        let sql = "SELECT id FROM queue WHERE path = $1 AND NOT EXISTS (SELECT FROM queue child WHERE child.parent_id = queue.id)";
-        Ok(self.column(query_as(sql).bind(path)).await?.pop())
-    }
-
     pub async fn batch_with_key(&self, owner: SubmitterId, idempotency_key: &str) -> Result<Option<BatchId>> {
         let sql = "SELECT id FROM batch WHERE idempotency_key = $1 AND owner_id = $2 AND state <> 'loading'";
         Ok(self.column(query_as(sql).bind(idempotency_key).bind(owner)).await?.pop())
     }
 
     pub async fn begin_batch(&self, batch: NewBatch<'_>) -> Result<BatchId> {
-        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING id";
-        let NewBatch { app, queue, owner, name, idempotency_key, salt, settings, priority, pinned_version, open } =
+        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open, pool)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING id";
+        let NewBatch { app, queue, owner, name, idempotency_key, salt, settings, priority, pinned_version, open, pool } =
             batch;
         let statement = query_as(sql).bind(app).bind(queue).bind(owner).bind(name).bind(idempotency_key).bind(salt);
-        let statement =
-            statement.bind(Json(settings)).bind(priority).bind(pinned_version.map(u32::cast_signed)).bind(open);
+        let statement = statement
+            .bind(Json(settings))
+            .bind(priority)
+            .bind(pinned_version.map(u32::cast_signed))
+            .bind(open)
+            .bind(pool);
         Ok(self.one::<(BatchId,)>(statement).await?.0)
     }
 
@@ -92,15 +92,6 @@ impl Store {
             Some((Some(name),)) => Loaded::NameTaken(name),
             Some((None,)) => transaction.commit().await.map(|()| Loaded::Yes)?,
         })
-    }
-
-    /// Makes a loaded batch visible. Says no if it is gone, or if another has taken its idempotency key meanwhile.
-    pub async fn admit_batch(&self, batch: BatchId) -> Result<bool> {
-        let sql = "UPDATE batch SET state = 'running' WHERE id = $1 AND (state = 'loading') IS TRUE RETURNING id";
-        match self.column::<BatchId>(query_as(sql).bind(batch)).await {
-            Err(Error::Failed(sqlx::Error::Database(error))) if error.is_unique_violation() => Ok(false),
-            admitted => Ok(!admitted?.is_empty()),
-        }
     }
 
     /// Removes a batch if it was never made visible.

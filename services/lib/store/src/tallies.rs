@@ -18,17 +18,26 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Replaces each batch's usage deltas with their sum.
+    /// Replaces each batch's usage deltas with their sum, and moves an ended batch's recent work to its submitter.
     pub async fn compact_usage(&self) -> Result<()> {
         // The lock keeps two janitors from taking the same rows in different orders.
         let sql = "WITH taken AS (
                 DELETE FROM queue_usage
-                WHERE (SELECT pg_try_advisory_xact_lock(1, 2))
-                    AND (batch_id IN (SELECT batch_id FROM queue_usage GROUP BY batch_id HAVING count(*) > 1)) IS TRUE
-                RETURNING *
+                WHERE (SELECT pg_try_advisory_xact_lock(1, 2)) AND EXISTS (SELECT FROM queue_usage WHERE owner_id IS NULL)
+                RETURNING queue_id, batch_id, ledger, tasks, slots, work, recent * faded(made_at) AS recent, owner_id
+            ), sums AS (
+                SELECT queue_id, batch_id, ledger, sum(tasks) AS tasks, sum(slots) AS slots, sum(work) AS work, sum(recent) AS recent,
+                    coalesce(max(owner_id), (SELECT owner_id FROM batch WHERE id = batch_id)) AS owner_id,
+                    sum(tasks) <> 0 OR sum(slots) <> 0 OR (SELECT state = 'running' FROM batch WHERE id = batch_id) IS TRUE AS live
+                FROM taken WHERE batch_id <> 0 GROUP BY queue_id, batch_id, ledger
             )
-            INSERT INTO queue_usage (queue_id, batch_id, slots)
-            SELECT queue_id, batch_id, sum(slots) FROM taken GROUP BY queue_id, batch_id HAVING sum(slots) <> 0";
+            INSERT INTO queue_usage (queue_id, owner_id, ledger, batch_id, tasks, slots, work, recent)
+            SELECT queue_id, owner_id, ledger, batch_id, tasks, slots, work, recent FROM sums WHERE live
+            UNION ALL
+            SELECT queue_id, owner_id, ledger, 0, 0, 0, 0, sum(recent) FROM (
+                SELECT queue_id, owner_id, ledger, recent FROM sums WHERE NOT live
+                UNION ALL SELECT queue_id, owner_id, ledger, recent FROM taken WHERE batch_id = 0
+            ) AS ended GROUP BY 1, 2, 3 HAVING sum(recent) >= 1";
         self.execute(query_as(sql)).await
     }
 }

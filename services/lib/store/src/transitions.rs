@@ -86,7 +86,8 @@ impl Store {
             .bind(each(&verdicts, |(_, verdict)| *verdict))
             .bind(marks)
             .bind(each(&failures, |(batch, _)| *batch))
-            .bind(each(&failures, |(_, result)| *result));
+            .bind(each(&failures, |(_, result)| *result))
+            .bind(each(&changes, |(read, _)| read.states.contains(&ResultState::Recalled)));
         self.column(statement).await
     }
 

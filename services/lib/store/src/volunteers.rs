@@ -18,6 +18,7 @@ pub struct Volunteer {
     pub name: String,
     pub email: Option<String>,
     pub beta: bool,
+    pub pool: String,
     pub banned: bool,
     pub credit: Credit,
 }
@@ -30,6 +31,7 @@ pub struct Host {
     pub description: HostDescription,
     /// Unix time.
     pub contacted_at: f64,
+    pub pool: String,
     pub banned: bool,
     pub credit: Credit,
 }
@@ -42,18 +44,28 @@ pub struct ActiveHost {
     #[sqlx(json)]
     pub description: HostDescription,
     pub beta: bool,
+    pub pool: String,
+}
+
+/// What an operator sets on an account or a host. Whatever is unset stays as it is.
+#[derive(Debug, Clone, Copy)]
+pub struct Marks<'a> {
+    /// Only of an account.
+    pub beta: Option<bool>,
+    pub banned: Option<bool>,
+    pub pool: Option<&'a str>,
 }
 
 macro_rules! volunteer_columns {
     () => {
-        " id, name, email, beta, banned,
+        " id, name, email, beta, banned, pool,
         coalesce((SELECT total FROM volunteer_credit WHERE volunteer_id = id), 0) AS credit "
     };
 }
 
 macro_rules! host_columns {
     () => {
-        " id, volunteer_id, description, banned, date_part('epoch', contacted_at) AS contacted_at,
+        " id, volunteer_id, description, banned, pool, date_part('epoch', contacted_at) AS contacted_at,
         coalesce((SELECT total FROM host_credit WHERE host_id = id), 0) AS credit "
     };
 }
@@ -99,14 +111,14 @@ impl Store {
         &self,
         change: Change<'_>,
         id: VolunteerId,
-        beta: Option<bool>,
-        banned: Option<bool>,
+        marks: Marks<'_>,
     ) -> Result<Option<Volunteer>> {
         let sql = concat!(
-            "UPDATE volunteer SET beta = coalesce($2, beta), banned = coalesce($3, banned) WHERE id = $1 RETURNING",
+            "UPDATE volunteer SET beta = coalesce($2, beta), banned = coalesce($3, banned), pool = coalesce($4, pool)
+            WHERE id = $1 RETURNING",
             volunteer_columns!()
         );
-        self.recorded(change, query_as(sql).bind(id).bind(beta).bind(banned)).await
+        self.recorded(change, query_as(sql).bind(id).bind(marks.beta).bind(marks.banned).bind(marks.pool)).await
     }
 
     pub async fn hosts(&self, page: Page) -> Result<Vec<Host>> {
@@ -114,15 +126,18 @@ impl Store {
         self.all(query_as(sql).bind(page.after.unwrap_or(0)).bind(page.limit)).await
     }
 
-    pub async fn ban_host(&self, change: Change<'_>, id: HostId, banned: bool) -> Result<Option<Host>> {
-        let sql = concat!("UPDATE host SET banned = $2 WHERE id = $1 RETURNING", host_columns!());
-        self.recorded(change, query_as(sql).bind(id).bind(banned)).await
+    pub async fn update_host(&self, change: Change<'_>, id: HostId, marks: Marks<'_>) -> Result<Option<Host>> {
+        let sql = concat!(
+            "UPDATE host SET banned = coalesce($2, banned), pool = coalesce($3, pool) WHERE id = $1 RETURNING",
+            host_columns!()
+        );
+        self.recorded(change, query_as(sql).bind(id).bind(marks.banned).bind(marks.pool)).await
     }
 
     /// Newest first, since those are the likeliest to be there still.
     pub async fn active_hosts(&self, page: Page) -> Result<Vec<ActiveHost>> {
-        let sql = "SELECT id, volunteer_id, description, beta
-            FROM host, LATERAL (SELECT beta, banned FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
+        let sql = "SELECT id, volunteer_id, description, beta, coalesce(nullif(host.pool, ''), volunteer.pool) AS pool
+            FROM host, LATERAL (SELECT beta, banned, pool FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
             WHERE id < $1 AND contacted_at > now() - interval '1 day' AND NOT host.banned AND NOT volunteer.banned
             ORDER BY id DESC LIMIT $2";
         self.all(query_as(sql).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit)).await

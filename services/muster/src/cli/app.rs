@@ -159,6 +159,7 @@ fn version_json(version: &AppVersion) -> Value {
     let files = Vec::from_iter(version.files.iter().skip(version.launched.into()).map(|file| &file.name));
     json!({
         "version": version.number, "platform": version.platform, "plan_class": version.plan_class, "cpu_features": version.cpu_features,
+        "processor": version.processor, "slots": version.slots,
         "state": word(version.state().as_str_name()), "launcher": version.launched, "files": files,
     })
 }

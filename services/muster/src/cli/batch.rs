@@ -186,7 +186,7 @@ pub async fn finish(api: &Api, id: i64, out: Option<&Path>, output: Output) -> a
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs {msg}")?);
     let (mut batch, mut told) = (get(api, id, true).await?, HashSet::new());
     for poll in 1.. {
-        if batch.state() != BatchState::Running {
+        if !matches!(batch.state(), BatchState::Waiting | BatchState::Initializing | BatchState::Running) {
             break;
         }
         let progress = batch.progress.unwrap_or_default();

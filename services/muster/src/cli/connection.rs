@@ -7,7 +7,7 @@ use muster_proto::{
     access_service_client::AccessServiceClient, app_service_client::AppServiceClient,
     batch_service_client::BatchServiceClient, file_service_client::FileServiceClient,
     fleet_service_client::FleetServiceClient, job_service_client::JobServiceClient,
-    project_service_client::ProjectServiceClient, stub,
+    project_service_client::ProjectServiceClient, queue_service_client::QueueServiceClient, stub,
 };
 use tonic::{
     Request, Status,
@@ -73,4 +73,5 @@ clients! {
     fleet: FleetServiceClient,
     jobs: JobServiceClient,
     project: ProjectServiceClient,
+    queues: QueueServiceClient,
 }

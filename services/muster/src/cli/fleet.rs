@@ -28,6 +28,9 @@ pub enum AccountCommand {
         /// Whether its hosts are refused work
         #[arg(long, group = "change", num_args = 0..=1, default_missing_value = "true")]
         banned: Option<bool>,
+        /// The pool that its hosts are in; "" for none
+        #[arg(long, group = "change")]
+        pool: Option<String>,
     },
 }
 
@@ -36,11 +39,15 @@ pub enum HostCommand {
     /// List hosts
     List(Limit),
     /// Change a host
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Set {
         id: i32,
         /// Whether it is refused work
-        #[arg(long, required = true, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
-        banned: bool,
+        #[arg(long, group = "change", num_args = 0..=1, default_missing_value = "true")]
+        banned: Option<bool>,
+        /// The pool that it is in; "" for its account's
+        #[arg(long, group = "change")]
+        pool: Option<String>,
     },
 }
 
@@ -58,12 +65,14 @@ impl AccountCommand {
                     .into_iter()
                     .map(account_json),
             ),
-            Self::Set { id, beta, banned } => {
-                let update_mask = mask([("beta", beta.is_some()), ("banned", banned.is_some())]);
+            Self::Set { id, beta, banned, pool } => {
+                let update_mask =
+                    mask([("beta", beta.is_some()), ("banned", banned.is_some()), ("pool", pool.is_some())]);
                 let volunteer = Some(Volunteer {
                     id,
                     beta: beta == Some(true),
                     banned: banned == Some(true),
+                    pool: pool.unwrap_or_default(),
                     ..Default::default()
                 });
                 let changed = api.fleet().update_volunteer(UpdateVolunteerRequest { volunteer, update_mask }).await?;
@@ -79,23 +88,29 @@ impl HostCommand {
             Self::List(limit) => {
                 output.table(list!(api.fleet(), list_hosts, ListHostsRequest, hosts, limit).into_iter().map(host_json))
             }
-            Self::Set { id, banned } => {
-                let request =
-                    UpdateHostRequest { host: Some(Host { id, banned, ..Default::default() }), update_mask: None };
+            Self::Set { id, banned, pool } => {
+                let update_mask = mask([("banned", banned.is_some()), ("pool", pool.is_some())]);
+                let host = Some(Host {
+                    id,
+                    banned: banned == Some(true),
+                    pool: pool.unwrap_or_default(),
+                    ..Default::default()
+                });
+                let request = UpdateHostRequest { host, update_mask };
                 output.row(host_json(api.fleet().update_host(request).await?.into_inner().host.unwrap_or_default()))
             }
         }
     }
 }
 
-fn account_json(Volunteer { id, name, email, credit, beta, banned }: Volunteer) -> Value {
-    json!({"id": id, "name": name, "email": email, "credit": credit, "beta": beta, "banned": banned})
+fn account_json(Volunteer { id, name, email, credit, beta, banned, pool }: Volunteer) -> Value {
+    json!({"id": id, "name": name, "email": email, "credit": credit, "beta": beta, "banned": banned, "pool": pool})
 }
 
 fn host_json(host: Host) -> Value {
     json!({
         "id": host.id, "account": host.volunteer_id, "name": host.name, "platforms": host.platforms, "cpus": host.cpus,
         "memory_mib": host.memory_bytes >> 20, "contacted": host.contact_time.unwrap_or_default().to_string(),
-        "credit": host.credit, "banned": host.banned,
+        "credit": host.credit, "banned": host.banned, "pool": host.pool,
     })
 }

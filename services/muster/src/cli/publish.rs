@@ -37,6 +37,12 @@ pub struct Build {
     /// Send this build only to processors with this feature, such as avx2. Needs --plan-class
     #[arg(long = "cpu-feature", value_name = "NAME", value_delimiter = ',')]
     cpu_features: Option<Vec<String>>,
+    /// The cores, or GPUs, that each task takes [default: 1]. Any other than one core needs --plan-class
+    #[arg(long, value_name = "N")]
+    slots: Option<u32>,
+    /// What tasks run on [default: cpu]
+    #[arg(long, value_parser = muster_model::Processor::NAMES)]
+    processor: Option<String>,
     /// The version's number [default: the next]
     #[arg(long, value_name = "N")]
     version: Option<u32>,
@@ -64,7 +70,7 @@ impl Build {
     /// Paths in the file are relative to `folder`.
     pub fn over(self, mut file: Self, folder: &Path) -> Self {
         file.files.iter_mut().flatten().chain(&mut file.launcher).for_each(|path| *path = folder.join(&*path));
-        overlay!(self, file; files, platform, plan_class, cpu_features, version, beta, boinc_aware, launcher)
+        overlay!(self, file; files, platform, plan_class, cpu_features, slots, processor, version, beta, boinc_aware, launcher)
     }
 
     /// Uploads and signs the files.
@@ -121,6 +127,8 @@ impl Build {
             files: local.iter().enumerate().map(file).collect::<Result<_, _>>()?,
             plan_class: self.plan_class.unwrap_or_default(),
             cpu_features: self.cpu_features.unwrap_or_default(),
+            processor: self.processor.unwrap_or_default(),
+            slots: self.slots.unwrap_or(0),
             launched,
             state: if self.beta == Some(true) { VersionState::Beta } else { VersionState::Active }.into(),
         };

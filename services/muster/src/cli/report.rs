@@ -47,7 +47,7 @@ pub fn show(batch: &Batch, output: Output) -> anyhow::Result<()> {
     let (progress, diagnosis) = (batch.progress.unwrap_or_default(), batch.diagnosis.clone().unwrap_or_default());
     let failure = |group: &FailureGroup| json!({"cause": group.cause, "copies": group.copies, "sample_job": group.sample_job, "sample_stderr": group.sample_stderr});
     let json = json!({
-        "id": batch.id, "name": batch.name, "owner": batch.owner, "app": batch.app, "version": batch.version, "queue": batch.queue,
+        "id": batch.id, "name": batch.name, "owner": batch.owner, "app": batch.app, "version": batch.version, "queue": batch.queue, "pool": batch.pool,
         "state": state(batch), "open": batch.open, "priority": batch.priority,
         "deadline_seconds": batch.deadline.unwrap_or_default().seconds, "created": batch.create_time.unwrap_or_default().to_string(),
         "workunits": workunits_json(&progress), "running_copies": progress.running_copies, "credit": {"total": progress.credit},

@@ -36,9 +36,12 @@ pub struct Submit {
     /// A label for the batch
     #[arg(long)]
     name: Option<String>,
-    /// The queue [default: root.default]
+    /// The queue [default: the one that you are mapped to, or root.default]
     #[arg(long)]
     queue: Option<String>,
+    /// Run only on the hosts of this pool [default: the queue's]
+    #[arg(long)]
+    pool: Option<String>,
     /// Of your batches, those with a higher figure go first
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -131,6 +134,7 @@ impl Submit {
             priority: self.priority,
             version: self.version.unwrap_or(0),
             open: self.open,
+            pool: self.pool.unwrap_or_default(),
         };
         let bar = self.source.count().map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template("{spinner} {human_pos} jobs sent ({per_sec:0})")?);

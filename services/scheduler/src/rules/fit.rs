@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use muster_cache::Appetite;
-use muster_model::{Catalogue, HostDescription, Lane, SigningKey, VersionId};
+use muster_model::{Catalogue, HostDescription, Lane, Needs, Processor, SigningKey, Version, Width};
 use muster_proto::{HostInfo, HostRoom, WorkRequest};
 use muster_store::contacts::Resend;
 
@@ -12,6 +11,8 @@ const MAX_TASKS_PER_HOST: usize = 10_000;
 const MAX_SECONDS_WANTED: f64 = 28.0 * 86_400.0;
 /// Assumed of a host that has run no benchmark.
 const DEFAULT_FLOPS: f64 = 1e9;
+/// A GPU is taken to be as fast as this many cores.
+const CORES_PER_GPU: f64 = 10.0;
 const DEFAULT_MEMORY_BYTES: f64 = 64e6;
 
 /// Why a host that asked for work got none.
@@ -23,6 +24,8 @@ pub enum NoWork {
     Memory { needed: u64, usable: u64 },
     Disk { needed: u64, usable: u64 },
     HoldsTooMany,
+    QueueLimit,
+    OtherPool,
     Banned,
     ChangingKey,
     ForeignKey,
@@ -46,6 +49,8 @@ impl fmt::Display for NoWork {
             Self::NoneLeft => "No job is left of which you have not already had a copy.",
             Self::Platform => "Waiting jobs have no program for this kind of computer.",
             Self::HoldsTooMany => "This computer already holds as many tasks as it may.",
+            Self::QueueLimit => "Waiting jobs are at a limit that the project has set for them.",
+            Self::OtherPool => "Waiting jobs are meant for other computers.",
             Self::Banned => "The project sends this computer no work.",
             Self::ChangingKey => "The project's code-signing key is being renewed. Work follows shortly.",
             Self::ForeignKey => "This computer holds another code-signing key. Remove the project and add it again.",
@@ -60,8 +65,20 @@ fn or(value: f64, unknown: f64) -> f64 {
 }
 
 pub fn describe(info: HostInfo, room: &HostRoom) -> HostDescription {
-    let HostInfo { cpid, name, platforms, os, cpu_model, cpus, flops, memory_bytes, client_version, cpu_features } =
-        info;
+    let HostInfo {
+        cpid,
+        name,
+        platforms,
+        os,
+        cpu_model,
+        cpus,
+        flops,
+        memory_bytes,
+        client_version,
+        cpu_features,
+        gpus,
+    } = info;
+    let gpus = gpus.into_iter().filter_map(|(kind, count)| Some((kind.parse().ok()?, count))).collect();
     let usable_memory_bytes = (or(memory_bytes, DEFAULT_MEMORY_BYTES) * or(room.memory_fraction, 1.0).min(1.0)) as u64;
     let (flops, memory_bytes) = (flops as u64, memory_bytes as u64);
     HostDescription {
@@ -71,6 +88,7 @@ pub fn describe(info: HostInfo, room: &HostRoom) -> HostDescription {
         os,
         cpu_model,
         cpus,
+        gpus,
         flops,
         memory_bytes,
         usable_memory_bytes,
@@ -94,9 +112,9 @@ pub fn next_key<'a>(keys: &'a [SigningKey], held: &str) -> (Option<&'a SigningKe
 /// A host's means, within its volunteer's limits.
 #[derive(Debug)]
 pub struct Machine<'a> {
-    host: &'a HostDescription,
+    pub host: &'a HostDescription,
     beta_tester: bool,
-    pub flops: f64,
+    flops: f64,
     availability: f64,
     disk_bytes: u64,
 }
@@ -114,60 +132,94 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// The speed of a task of this width.
+    pub fn flops(&self, width: Width) -> f64 {
+        self.flops * f64::from(width.slots) * if width.processor == Processor::Cpu { 1.0 } else { CORES_PER_GPU }
+    }
+
     /// How long the host will take, counting the time in which it does not compute.
-    pub fn seconds_for(&self, fpops: u64) -> f64 {
-        fpops as f64 / self.flops / self.availability
+    pub fn seconds_for(&self, fpops: u64, width: Width) -> f64 {
+        fpops as f64 / self.flops(width) / self.availability
     }
 }
 
-pub fn appetite(request: &WorkRequest, machine: &Machine, held: usize) -> Appetite {
-    Appetite {
-        seconds: request.seconds.clamp(0.0, MAX_SECONDS_WANTED),
-        tasks: request.instances.ceil() as u32,
-        max_tasks: MAX_TASKS_PER_REPLY.min(MAX_TASKS_PER_HOST.saturating_sub(held) as u32),
-        disk_bytes: machine.disk_bytes,
+/// What a host still wants, and has room for.
+#[derive(Debug, Clone, Copy)]
+pub struct Appetite {
+    /// By processor type: processor-seconds, and idle processors. Work is sent until both are met.
+    wanted: [(f64, f64); Processor::ALL.len()],
+    pub max_tasks: u32,
+    pub disk_bytes: u64,
+}
+
+impl Appetite {
+    pub fn new(requests: &[WorkRequest], machine: &Machine, held: usize) -> Self {
+        let mut wanted = [(0.0, 0.0); Processor::ALL.len()];
+        for (request, processor) in
+            requests.iter().filter_map(|request| Some((request, request.processor.parse::<Processor>().ok()?)))
+        {
+            wanted[processor as usize] = (request.seconds.clamp(0.0, MAX_SECONDS_WANTED), request.instances);
+        }
+        Self {
+            wanted,
+            max_tasks: MAX_TASKS_PER_REPLY.min(MAX_TASKS_PER_HOST.saturating_sub(held) as u32),
+            disk_bytes: machine.disk_bytes,
+        }
+    }
+
+    pub fn asks_for(&self, processor: Processor) -> bool {
+        let (seconds, idle) = self.wanted[processor as usize];
+        seconds > 0.0 || idle > 0.0
+    }
+
+    pub fn asks(&self) -> bool {
+        Processor::ALL.iter().any(|&processor| self.asks_for(processor))
+    }
+
+    /// How many such tasks would meet it, as far as there is room.
+    pub fn tasks_of(&self, machine: &Machine, needs: Needs, width: Width) -> u32 {
+        let (seconds, idle) = self.wanted[width.processor as usize];
+        let wanted = ((seconds / machine.seconds_for(needs.fpops, width)).max(idle) / f64::from(width.slots)).ceil();
+        (wanted.min((self.disk_bytes / needs.disk_bytes) as f64) as u32).min(self.max_tasks)
+    }
+
+    pub fn take(&mut self, tasks: u32, machine: &Machine, needs: Needs, width: Width) {
+        let (slots, (seconds, idle)) = (f64::from(tasks * width.slots), &mut self.wanted[width.processor as usize]);
+        (*seconds, *idle) = (*seconds - slots * machine.seconds_for(needs.fpops, width), *idle - slots);
+        self.max_tasks = self.max_tasks.saturating_sub(tasks);
+        self.disk_bytes = self.disk_bytes.saturating_sub(u64::from(tasks) * needs.disk_bytes);
     }
 }
 
-pub fn asks_for_work(appetite: &Appetite) -> bool {
-    appetite.seconds > 0.0 || appetite.tasks > 0
-}
-
-pub fn after_sending(appetite: Appetite, seconds: f64, disk_bytes: u64) -> Appetite {
-    Appetite {
-        seconds: appetite.seconds - seconds,
-        tasks: appetite.tasks.saturating_sub(1),
-        max_tasks: appetite.max_tasks.saturating_sub(1),
-        disk_bytes: appetite.disk_bytes.saturating_sub(disk_bytes),
-    }
-}
-
-/// The version with which a host would run a lane's jobs.
-pub fn fit(lane: &Lane, catalogue: &Catalogue, machine: &Machine, disk_left: u64) -> Result<VersionId, NoWork> {
-    let version = catalogue.app(lane.app).and_then(|app| lane.version_for(app, machine.host, machine.beta_tester));
+/// The version with which a host would run a lane's jobs on `processor`.
+pub fn fit<'a>(
+    lane: &Lane,
+    catalogue: &'a Catalogue,
+    machine: &Machine,
+    processor: Processor,
+    disk_left: u64,
+) -> Result<&'a Version, NoWork> {
+    let version =
+        catalogue.app(lane.app).and_then(|app| lane.version_for(app, machine.host, machine.beta_tester, processor));
     let version = version.ok_or(NoWork::Platform)?;
     if lane.needs.memory_bytes > machine.host.usable_memory_bytes {
         Err(NoWork::Memory { needed: lane.needs.memory_bytes, usable: machine.host.usable_memory_bytes })
     } else if lane.needs.disk_bytes > disk_left {
         Err(NoWork::Disk { needed: lane.needs.disk_bytes, usable: disk_left })
     } else {
-        Ok(version.id)
+        Ok(version)
     }
 }
 
 /// A lost task keeps its deadline, or a host could hold a job for ever by losing it. So it is sent again only if there
 /// is still time for it, or as good as all the time that there ever was.
-pub fn worth_resending(lost: &Resend, lane: &Lane, catalogue: &Catalogue, machine: &Machine) -> bool {
-    let needed = machine.seconds_for(lost.sent.fpops as u64).min(f64::from(lane.settings.deadline_seconds) / 2.0);
-    let has_platform = catalogue.app(lane.app).is_some_and(|app| {
-        app.versions
-            .iter()
-            .any(|version| version.id == lost.version_id && machine.host.platforms.contains(&version.platform))
-    });
-    lost.still_needed
-        && lost.seconds_left > needed
-        && has_platform
-        && lane.needs.memory_bytes <= machine.host.usable_memory_bytes
+pub fn worth_resending(lost: &Resend, lane: &Lane, version: &Version, machine: &Machine) -> bool {
+    let needed = machine
+        .seconds_for(lost.sent.fpops as u64, version.build.width)
+        .min(f64::from(lane.settings.deadline_seconds) / 2.0);
+    let runs = machine.host.platforms.contains(&version.platform)
+        && lane.needs.memory_bytes <= machine.host.usable_memory_bytes;
+    lost.still_needed && lost.seconds_left > needed && runs
 }
 
 #[cfg(test)]
@@ -205,7 +257,7 @@ mod tests {
             build: Build {
                 cpu_features: features.iter().map(|name| name.to_string()).collect(),
                 launched: number > 1,
-                files: vec![],
+                ..Build::default()
             },
         };
         let versions = [
@@ -231,6 +283,9 @@ mod tests {
             priority: 0,
             pinned_version: None,
             needs_launcher: false,
+            owner_name: String::new(),
+            pool: String::new(),
+            since: 0.0,
         };
         (lane, Catalogue { apps: vec![app], ..Catalogue::default() })
     }
@@ -249,7 +304,11 @@ mod tests {
             let room = HostRoom { memory_fraction: 0.5, ..Default::default() };
             let host = describe(HostInfo { platforms, memory_bytes: memory_bytes.into(), ..Default::default() }, &room);
             let machine = Machine::new(&host, &room, false);
-            assert_eq!(fit(&lane, &catalogue, &machine, disk), want, "{case}");
+            assert_eq!(
+                fit(&lane, &catalogue, &machine, Processor::Cpu, disk).map(|version| version.id),
+                want,
+                "{case}"
+            );
         }
     }
 
@@ -272,7 +331,7 @@ mod tests {
             };
             let lane = Lane { pinned_version, needs_launcher, ..lane.clone() };
             assert_eq!(
-                lane.version_for(&catalogue.apps[0], &host, beta_tester).map(|version| version.id.0),
+                lane.version_for(&catalogue.apps[0], &host, beta_tester, Processor::Cpu).map(|version| version.id.0),
                 want,
                 "{case}"
             );
@@ -314,10 +373,10 @@ mod tests {
         fn no_claim_gets_a_host_past_the_limits(seconds in 0.0..f64::MAX, instances in 0.0..f64::MAX, flops: u64, held in 0..20_000_usize) {
             let host = HostDescription { flops, ..Default::default() };
             let machine = Machine::new(&host, &HostRoom::default(), false);
-            let wanted = appetite(&WorkRequest { seconds, instances }, &machine, held);
-            prop_assert!(wanted.max_tasks <= MAX_TASKS_PER_REPLY);
-            prop_assert!(wanted.max_tasks == 0 || held + wanted.max_tasks as usize <= MAX_TASKS_PER_HOST);
-            prop_assert!(machine.seconds_for(1).is_normal());
+            let wanted = Appetite::new(&[WorkRequest { seconds, instances, processor: "cpu".into() }], &machine, held);
+            let tasks = Appetite { disk_bytes: u64::MAX, ..wanted }.tasks_of(&machine, NEEDS, Width::default());
+            prop_assert!(tasks <= MAX_TASKS_PER_REPLY && (tasks == 0 || held + tasks as usize <= MAX_TASKS_PER_HOST));
+            prop_assert_eq!(tasks > 0, wanted.asks() && held < MAX_TASKS_PER_HOST);
         }
     }
 }

@@ -21,7 +21,8 @@ pub fn reports(claims: Vec<muster_proto::Report>, held: &[TaskName], cpus: u32) 
 fn report(claim: muster_proto::Report, cpus: u32) -> Option<Report> {
     let state = match claim.exit_status {
         0 if claim.completed => ResultState::Success,
-        ABORTED_BY_PROJECT | ABORTED_BY_USER => ResultState::Aborted,
+        ABORTED_BY_PROJECT => ResultState::Recalled,
+        ABORTED_BY_USER => ResultState::Aborted,
         _ => ResultState::Error,
     };
     let seconds = |claimed: f64| claimed.clamp(0.0, 1e9) as f32;
@@ -88,7 +89,7 @@ mod tests {
             (true, 0, ResultState::Success),
             (false, 0, ResultState::Error),
             (true, 3, ResultState::Error),
-            (false, 202, ResultState::Aborted),
+            (false, 202, ResultState::Recalled),
             (false, 203, ResultState::Aborted),
         ] {
             let got = report(muster_proto::Report { completed, exit_status, ..claim(task(1, 1)) }, 1);

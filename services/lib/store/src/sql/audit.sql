@@ -15,7 +15,7 @@ WHERE host.volunteer_id IS DISTINCT FROM result.volunteer_id;
 
 -- promise 2: the copies of a workunit go to distinct holders
 SELECT format('workunit %s', result.id / 1000)
-FROM result JOIN batch ON batch.id = batch_id
+FROM result JOIN batch ON batch.id = batch_id WHERE result.state <> 'recalled'
 GROUP BY result.id / 1000, CASE settings #>> '{replication,distinct}' WHEN 'host' THEN host_id ELSE volunteer_id END
 HAVING count(*) > 1;
 
@@ -100,12 +100,12 @@ FROM (
 GROUP BY id HAVING sum(done) <> 0 OR sum(failed) <> 0;
 
 -- promise 6: a queue's usage equals its results in progress
-SELECT format('queue %s, batch %s is off by %s slots', queue_id, batch_id, sum(slots))
+SELECT format('queue %s, batch %s is off by %s slots of %s', queue_id, batch_id, sum(slots), ledger)
 FROM (
-    SELECT queue_id, batch_id, slots FROM queue_usage
-    UNION ALL SELECT queue_id, batch_id, -1 FROM result WHERE state = 'in_progress'
+    SELECT queue_id, batch_id, ledger, tasks, slots FROM queue_usage
+    UNION ALL SELECT queue_id, batch_id, ledger, -1, -slots FROM result WHERE state = 'in_progress'
 ) AS entry
-GROUP BY queue_id, batch_id HAVING sum(slots) <> 0;
+GROUP BY queue_id, batch_id, ledger HAVING sum(slots) <> 0 OR sum(tasks) <> 0;
 
 -- promise 7: every program, and every input of an open workunit, is stored
 SELECT format('file %s', encode(needed, 'hex'))

@@ -1,6 +1,6 @@
 -- Up to $3 visible batches with ids from $1 to $2, newest first; only those of the submitter $4, if given.
 -- A batch is finished as soon as its counts say so, though the stored state follows only when they are folded.
-SELECT id, name, owner_id, app_id, priority, pinned_version, open, named, settings, total,
+SELECT id, name, owner_id, app_id, queue_id, admission, pool, priority, pinned_version, open, named, settings, total,
     date_part('epoch', created_at) AS created_at,
     (SELECT name FROM submitter WHERE id = owner_id) AS owner,
     (SELECT name FROM app WHERE id = app_id) AS app,
@@ -11,7 +11,7 @@ SELECT id, name, owner_id, app_id, priority, pinned_version, open, named, settin
     CASE WHEN cancelled_at IS NULL THEN 0 ELSE unfinished END AS cancelled,
     completions + recent.done + recent.failed AS completions,
     batch.credit + recent.credit AS credit,
-    (SELECT coalesce(sum(slots), 0)::bigint FROM queue_usage WHERE batch_id = batch.id) AS running
+    (SELECT coalesce(sum(tasks), 0)::bigint FROM queue_usage WHERE batch_id = batch.id) AS running
 FROM batch, LATERAL (
     SELECT coalesce(sum(done), 0)::bigint AS done, coalesce(sum(failed), 0)::bigint AS failed,
         coalesce(sum(credit), 0)::bigint AS credit

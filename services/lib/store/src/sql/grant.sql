@@ -13,8 +13,9 @@ WITH taken AS (
     ON CONFLICT (volunteer_id) DO UPDATE SET total = volunteer_credit.total + excluded.total
     RETURNING volunteer_id
 ), hosts AS (
-    INSERT INTO host_credit (host_id, total)
-    SELECT host_id, sum(amount) FROM paid WHERE (SELECT count(*) FROM volunteers) >= 0 GROUP BY host_id ORDER BY host_id
-    ON CONFLICT (host_id) DO UPDATE SET total = host_credit.total + excluded.total
+    INSERT INTO host_credit (host_id, total, results)
+    SELECT host_id, sum(amount), count(*)
+    FROM paid WHERE (SELECT count(*) FROM volunteers) >= 0 GROUP BY host_id ORDER BY host_id
+    ON CONFLICT (host_id) DO UPDATE SET total = host_credit.total + excluded.total, results = host_credit.results + excluded.results
 )
 INSERT INTO batch_progress (batch_id, credit) SELECT batch_id, sum(amount) FROM paid GROUP BY batch_id

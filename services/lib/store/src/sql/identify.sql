@@ -3,6 +3,7 @@ SELECT (SELECT generation FROM project) AS generation,
     volunteer.id AS volunteer_id,
     volunteer.name,
     volunteer.beta,
+    coalesce(nullif(host.pool, ''), volunteer.pool) AS pool,
     volunteer.banned OR host.banned IS TRUE AS banned,
     coalesce((SELECT total FROM volunteer_credit WHERE volunteer_id = volunteer.id), 0) AS volunteer_credit,
     host.id AS host_id,
@@ -12,10 +13,10 @@ SELECT (SELECT generation FROM project) AS generation,
     held.*
 FROM unnest($1::text[], $2::integer[]) WITH ORDINALITY AS claim (account_key, host_id, position)
 LEFT JOIN LATERAL (
-    SELECT id, name, beta, banned FROM volunteer WHERE account_key = claim.account_key OFFSET 0
+    SELECT id, name, beta, banned, pool FROM volunteer WHERE account_key = claim.account_key OFFSET 0
 ) AS volunteer ON true
 LEFT JOIN LATERAL (
-    SELECT id, sequence, fingerprint, banned FROM host WHERE id = claim.host_id AND volunteer_id = volunteer.id OFFSET 0
+    SELECT id, sequence, fingerprint, banned, pool FROM host WHERE id = claim.host_id AND volunteer_id = volunteer.id OFFSET 0
 ) AS host ON true
 CROSS JOIN LATERAL (
     SELECT coalesce(array_agg(id), '{}') AS ids, coalesce(array_agg(nonce), '{}') AS nonces,

@@ -5,9 +5,9 @@ WITH expired AS (
         SELECT id FROM result WHERE state = 'in_progress' AND deadline < now()
         ORDER BY deadline LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
     ))
-    RETURNING id, batch_id, queue_id
+    RETURNING id, batch_id, queue_id, ledger, slots, work
 ), released AS (
-    INSERT INTO queue_usage (queue_id, batch_id, slots)
-    SELECT queue_id, batch_id, -count(*) FROM expired GROUP BY queue_id, batch_id
+    INSERT INTO queue_usage (queue_id, batch_id, ledger, tasks, slots, work, recent)
+    SELECT queue_id, batch_id, ledger, -count(*), -sum(slots), -sum(work), 0 FROM expired GROUP BY queue_id, batch_id, ledger
 )
 INSERT INTO transition_due (workunit_id) SELECT id / 1000 FROM expired RETURNING workunit_id

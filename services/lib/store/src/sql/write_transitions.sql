@@ -3,6 +3,7 @@
 --   $7..$8  verdicts, sorted: result, verdict
 --   $9      the marks that were read, sorted
 --   $10..$11 results that have gone wrong: batch, result
+--   $12     workunits again: whether a copy has been recalled, so that its holder may have another
 -- `IS TRUE` keeps each `IN` a hashed filter rather than a join.
 WITH moved AS (
     UPDATE workunit
@@ -10,6 +11,10 @@ WITH moved AS (
             SELECT ($3::workunit_state[])[i], ($4::smallint[])[i], ($5::bigint[])[i]
             FROM width_bucket(id, $1::bigint[]) AS i
         ),
+        holders = CASE WHEN ($12::boolean[])[width_bucket(id, $1)] THEN ARRAY(
+            SELECT CASE state WHEN 'recalled' THEN 0 ELSE holders[id % 1000 + 1] END
+            FROM result WHERE id BETWEEN workunit.id * 1000 AND workunit.id * 1000 + 999 ORDER BY id
+        ) ELSE holders END,
         generation = generation + 1
     WHERE id = ANY($1) AND generation = ($2::integer[])[width_bucket(id, $1)]
     RETURNING id, batch_id, state, ($6::boolean[])[width_bucket(id, $1)] AS ended

@@ -79,6 +79,11 @@ impl<'a> Table<'a> {
         if row.iter().all(is_blank) || self.header.len() > 1 && *row == self.header {
             return Ok(None);
         }
+        ensure!(
+            row.len() > 1 || self.header.len() == 1,
+            "it has one cell, and the header {}: is it a footer?",
+            self.header.len()
+        );
         for (position, cell) in row.iter().enumerate().filter(|(_, cell)| !is_blank(cell)) {
             let has_heading = self.meanings.get(position).is_some_and(Option::is_some);
             ensure!(
