@@ -1,6 +1,9 @@
 //! Logs, and traces that follow a request through every service.
 
-use std::io::IsTerminal;
+use std::{
+    io::IsTerminal,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use opentelemetry::{
     propagation::{Extractor, Injector, TextMapPropagator},
@@ -13,10 +16,12 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 pub use tracing_subscriber::filter::Targets;
 use tracing_subscriber::{
     Layer,
-    filter::{FilterExt, filter_fn},
+    filter::{FilterExt, dynamic_filter_fn, filter_fn},
     layer::SubscriberExt,
     util::SubscriberInitExt,
 };
+
+static FINISHED: AtomicBool = AtomicBool::new(false);
 
 /// Holds the traces that have yet to be exported.
 pub struct Telemetry(Option<SdkTracerProvider>);
@@ -39,7 +44,11 @@ pub fn init(service: &str, levels: Targets) -> anyhow::Result<Telemetry> {
     let logs = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
-        .with_filter(levels.and(filter_fn(|metadata| metadata.is_event())));
+        .with_filter(
+            levels
+                .and(filter_fn(|metadata| metadata.is_event()))
+                .and(dynamic_filter_fn(|_, _| !FINISHED.load(Ordering::Relaxed))),
+        );
     let registry = tracing_subscriber::registry().with(logs);
     match traces {
         Some(traces) => registry.with(traces).try_init()?,
@@ -49,7 +58,9 @@ pub fn init(service: &str, levels: Targets) -> anyhow::Result<Telemetry> {
 }
 
 impl Telemetry {
+    /// Also ends the log, since what background loops meet while their servers stop is no news.
     pub async fn flush(self) {
+        FINISHED.store(true, Ordering::Relaxed);
         if let Some(provider) = self.0 {
             let _ = tokio::task::spawn_blocking(move || provider.shutdown()).await;
         }

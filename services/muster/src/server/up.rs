@@ -96,8 +96,8 @@ impl Up {
         let _ = fs::remove_file(dir.join("env"));
         let outcome = self.serve(&dir, &mut backends, stop, output).await;
         let _ = fs::remove_file(dir.join("env"));
-        backends.stop().await;
         telemetry.flush().await;
+        backends.stop().await;
         outcome
     }
 

@@ -157,7 +157,6 @@ fn batches(works: [f64; 3]) -> [Batch; 3] {
 
 fn assert_shares(got: &[f64], points: f64) {
     assert!(got.iter().zip([60.0, 30.0, 10.0]).all(|(got, want)| (got - want).abs() <= points), "{got:.1?}");
-    println!("{got:.1?}");
 }
 
 #[test]
