@@ -1,4 +1,4 @@
-//! The feeder: lets waiting batches in, and copies the head of every lane that wants copies from Postgres to the job cache.
+//! The feeder: lets waiting batches in, and copies the head of every lane in demand from Postgres to the job cache.
 //!
 //! A lane is always reloaded whole from its head, which also mends whatever a crash or a lost call left wrong.
 
