@@ -1,9 +1,6 @@
 //! How a batch is faring: when it should end, what has gone wrong, and whether the fleet can finish it at all.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use muster_model::{App, BatchState, Demand, Distinct, Lane, Processor, ResultId};
 use muster_proto::{Diagnosis, FailureGroup};
@@ -42,7 +39,7 @@ impl Api {
         let (place, time) = earlier
             .filter(|lot| lot.end_place < batch.completions)
             .map_or((0, batch.created_at), |lot| (lot.end_place, lot.made_at));
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let now = muster_runtime::unix_time();
         let (ended, left) =
             (batch.completions - place, batch.progress.total - batch.progress.done - batch.progress.failed);
         Ok((ended > 0).then(|| now + ((now - time) * left as f64 / ended as f64).clamp(0.0, 1e10)))
@@ -100,11 +97,7 @@ impl Api {
 fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], view: &View) -> Option<String> {
     let rules = lane.settings.replication;
     let (tree, master_url) = (&view.tree, &view.master_url);
-    let in_pool = Vec::from_iter(
-        hosts
-            .iter()
-            .filter(|host| tree.serves(if tree.spec.pools.contains_key(&host.pool) { &host.pool } else { "" }, lane)),
-    );
+    let in_pool = Vec::from_iter(hosts.iter().filter(|host| tree.serves(tree.pool_in_force(&host.pool), lane)));
     let runs = |host: &ActiveHost| {
         Processor::ALL.iter().any(|&kind| lane.version_for(app, &host.description, host.beta, kind).is_some())
     };

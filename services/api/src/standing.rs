@@ -1,9 +1,6 @@
 //! How queues and batches stand against their limits, worked out with the scheduler's own rules.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    time::SystemTime,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use muster_model::{Admission, BatchState, Processor};
 use muster_proto::{ExplainBatchResponse, GetQueuesResponse, LedgerReport, Pool, QueueReport, QueueState};
@@ -30,7 +27,7 @@ impl Api {
     async fn books(&self, view: &View) -> Result<Vec<(Ledger, Book)>, Status> {
         let (lanes, charges) =
             (self.store.lanes(&self.store.lanes_in_demand().await?).await?, self.store.charges().await?);
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let now = muster_runtime::unix_time();
         Ok(ledgers(&view.tree)
             .map(|ledger| (ledger.clone(), Book::of(&view.tree, &ledger, view, lanes.iter(), &charges, now)))
             .collect())

@@ -1,6 +1,6 @@
 //! Takes outputs. An upload is acknowledged only once its content is durable and frozen.
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use axum::{
     body::{Body, BodyDataStream},
@@ -53,7 +53,7 @@ pub async fn upload(
         // The client deletes a file that is refused, so one that may only have been garbled is not.
         Err(why) => Ok(Reply::Retry(format!("the request cannot be read: {why}"))),
         Ok((request, start)) => {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+            let now = muster_runtime::unix_time() as i64;
             let allowance = gateway.upload_keys.allowance(&permit.unwrap_or_default(), request.name(), now);
             unread += allowance.unwrap_or(0);
             match (allowance, request) {

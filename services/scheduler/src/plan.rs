@@ -47,8 +47,7 @@ impl Portion<'_> {
 
 impl<'a> Search<'a> {
     pub fn new(volunteer: VolunteerId, host: HostId, pool: &'a str, view: &'a Arc<View>) -> Self {
-        // A pool that the tree no longer has is no pool.
-        let pool = if view.tree.spec.pools.contains_key(pool) { pool } else { "" };
+        let pool = view.tree.pool_in_force(pool);
         Self { volunteer, host, pool, view, dry: HashSet::new(), reasons: BTreeSet::new(), reserve: None }
     }
 

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use muster_model::{BatchId, Charge, Lane};
@@ -53,7 +53,7 @@ impl Standing {
     }
 
     fn book(&self, ledger: &Ledger, charges: &[Charge]) -> Book {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let now = muster_runtime::unix_time();
         Book::of(
             &self.view.tree,
             ledger,

@@ -7,6 +7,11 @@ use muster_model::{Catalogue, Charge, Lane};
 use crate::{Book, Demand, Ledger, Load, Tree, Usage};
 
 impl Tree {
+    /// The pool that a host assigned to `pool` is in. One that the tree no longer has is no pool.
+    pub fn pool_in_force<'a>(&self, pool: &'a str) -> &'a str {
+        if self.spec.pools.contains_key(pool) { pool } else { "" }
+    }
+
     /// Whether the hosts of `pool` serve a lane, as their own work or as a loan.
     pub fn serves(&self, pool: &str, lane: &Lane) -> bool {
         lane.pool == pool || lane.pool.is_empty() && self.spec.pools.get(pool).is_some_and(|pool| pool.lends)

@@ -18,3 +18,8 @@ pub use sweep::{Pass, sweep};
 pub fn chain(error: impl Into<anyhow::Error>) -> String {
     format!("{:#}", error.into())
 }
+
+/// Seconds since 1970, by this machine's clock.
+pub fn unix_time() -> f64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
