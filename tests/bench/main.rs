@@ -1,6 +1,7 @@
 //! Benchmarks. Each starts its own Muster with default settings, and ends with an audit.
 
 mod load;
+mod purge;
 mod submit;
 mod usage;
 
@@ -40,6 +41,10 @@ enum Workload {
     Submit,
     /// Dispatch from 10,000 batches in 1,000 queues, beside the same from one
     Queues,
+    /// Contacts of a mixed fleet with 20 apps, 200 versions and a policy, beside the plain case
+    Mixed,
+    /// Contacts while a million workunits are purged, beside the same before
+    Purge,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -55,6 +60,8 @@ async fn main() {
                 Workload::Idle => load::idle().await,
                 Workload::Submit => submit::million().await,
                 Workload::Queues => load::queues(&options).await,
+                Workload::Mixed => load::mixed(&options).await,
+                Workload::Purge => purge::million(&options).await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());
         }

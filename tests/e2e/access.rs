@@ -9,7 +9,7 @@ use prost::Message;
 use tonic::{Code, Code::*, Request, Status, transport::Channel};
 use tonic_types::StatusExt;
 
-const INTERNAL: [&str; 6] = ["Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
+const INTERNAL: [&str; 7] = ["Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
 
 /// Calls any method with one message. On the wire, all four kinds of call look alike.
 async fn call<M: Message + 'static>(
@@ -30,7 +30,8 @@ async fn call<M: Message + 'static>(
 
 fn all_methods() -> BTreeSet<String> {
     let files = prost_types::FileDescriptorSet::decode(DESCRIPTORS).unwrap().file;
-    let services = files.iter().flat_map(|file| &file.service);
+    // Apps implement the services of that one file themselves.
+    let services = files.iter().filter(|file| !file.name().ends_with("hook.proto")).flat_map(|file| &file.service);
     services
         .flat_map(|service| service.method.iter().map(|method| format!("{}/{}", service.name(), method.name())))
         .collect()
@@ -46,7 +47,7 @@ async fn every_rpc_refuses_whom_it_should() {
     project.run(&["app", "add", "app", "program", "--input", "in", "--token", &owner]).await;
     let id = project.submit(&["app", "--from", "inputs", "--open", "--token", &owner]).await;
     let mut host = host::Host::of(project.url(), "volunteer").await;
-    host.contact(0).await;
+    let result_id = host.take_one().await.name.parse::<muster_model::TaskName>().unwrap().id.0;
     let (before, logged) = (project.run(&["batch", "show", &id.to_string()]).await, project.run(&["log"]).await);
 
     let channel = Channel::from_shared(project.env["MUSTER_API"].clone()).unwrap().connect().await.unwrap();
@@ -107,6 +108,22 @@ async fn every_rpc_refuses_whom_it_should() {
         "JobService/WatchCompletions", WatchCompletionsRequest { batch_id: id, ..Default::default() } => NotFound, Ok;
         "JobService/FetchOutputs", FetchOutputsRequest { batch_id: id, outputs: vec![] } => NotFound, Ok;
         "JobService/ListCopies", ListCopiesRequest { batch_id: id, ..Default::default() } => NotFound, Ok;
+        "BatchService/ReleaseBatch", ReleaseBatchRequest { id } => NotFound, PermissionDenied;
+        "BatchService/RestrictBatch", RestrictBatchRequest { id, ..Default::default() } => NotFound, PermissionDenied;
+        "JobService/ListTrickles", ListTricklesRequest { batch_id: id, ..Default::default() } => NotFound, Ok;
+        "JobService/SendTrickle", SendTrickleRequest { batch_id: id, ..Default::default() } => NotFound, PermissionDenied;
+        "JobService/ExplainResult", ExplainResultRequest { result_id } => NotFound, Ok;
+        "PolicyService/GetPolicy", GetPolicyRequest {} => Ok, Ok;
+        "FleetService/ExplainHost", ExplainHostRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/ResetQuotas", ResetQuotasRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/TransferFile", TransferFileRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/CreateTeam", CreateTeamRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/ListTeams", ListTeamsRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/GetPreferences", GetPreferencesRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/SetPreferences", SetPreferencesRequest::default() => PermissionDenied, PermissionDenied;
+        "PolicyService/ApplyPolicy", ApplyPolicyRequest::default() => PermissionDenied, PermissionDenied;
+        "PolicyService/MatchPlanClass", MatchPlanClassRequest::default() => PermissionDenied, PermissionDenied;
+        "ProjectService/ListLanes", ListLanesRequest::default() => PermissionDenied, PermissionDenied;
         "QueueService/ApplyQueues", ApplyQueuesRequest::default() => PermissionDenied, PermissionDenied;
         "QueueService/GetQueues", GetQueuesRequest {} => Ok, Ok;
         "QueueService/SetQueueState", SetQueueStateRequest { queue: "root".into(), stopped: true } => PermissionDenied, PermissionDenied;

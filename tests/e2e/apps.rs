@@ -8,6 +8,7 @@ use muster_tests::{
 #[tokio::test]
 async fn hosts_get_the_version_that_they_should() {
     let project = Project::up(&[]).await;
+    project.apply_policy("versions: {random_factor: 0}").await;
     let add = async |content: &str, options: &[&str]| {
         project.write("program", content);
         project.run(&[&["app", "add", "app", "program"], options].concat()).await["version"].clone()
@@ -16,7 +17,7 @@ async fn hosts_get_the_version_that_they_should() {
         assert_eq!(add("first", &["--memory", "1GiB", "--quorum", "3"]).await, 1);
     }
     assert_eq!(add("second", &[]).await, 2);
-    assert_eq!(add("second, faster", &["--plan-class", "avx", "--cpu-feature", "avx2"]).await, 2);
+    assert_eq!(add("second, faster", &["--plan-class", "avx2"]).await, 2);
     assert_eq!(add("third", &["--beta"]).await, 3);
     assert_eq!(add("other", &["--platform", "windows_x86_64", "--boinc-aware"]).await, 1);
     let shown = project.run(&["app", "show", "app"]).await;
@@ -33,7 +34,7 @@ async fn hosts_get_the_version_that_they_should() {
         let result = text(&reply, "result");
         format!("{}{}", text(result, "version_num"), text(result, "plan_class"))
     };
-    assert_eq!([sent("sse2").await, sent("sse2 avx2").await], ["2", "2avx"]);
+    assert_eq!([sent("sse2").await, sent("sse2 avx2").await], ["2", "2avx2"]);
     for (command, want) in [
         (&["account", "set", "1", "--beta"][..], "3"),
         (&["account", "set", "1", "--beta", "false"], "2"),

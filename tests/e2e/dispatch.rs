@@ -6,6 +6,7 @@ use futures::future::join_all;
 use muster::server::Role;
 use muster_proto::{Job, Resources};
 use muster_tests::{
+    NO_GROWTH,
     host::{Host, text},
     project::{GRPC_PORT, HTTP_PORT, Project},
 };
@@ -21,6 +22,7 @@ async fn hosts_of_one_volunteer_never_share_a_workunit_across_schedulers() {
         project.start(Role::Gateway, replica).await;
     }
     project.add_app("app", &[]).await;
+    project.apply_policy(NO_GROWTH).await;
     project.submit(&["app", "--count", "1000"]).await;
     let mut hosts = Vec::new();
     for replica in [0, 1, 0, 1] {
@@ -52,6 +54,7 @@ async fn hosts_of_one_volunteer_never_share_a_workunit_across_schedulers() {
 async fn a_volunteer_with_a_copy_of_the_first_fifty_thousand_still_gets_work() {
     let project = Project::up(&[]).await;
     project.add_app("app", &[]).await;
+    project.apply_policy(NO_GROWTH).await;
     project.submit(&["app", "--count", "50100"]).await;
     let mut taken = HashSet::new();
     for _ in 0..10 {
@@ -99,8 +102,8 @@ async fn jobs_that_a_host_cannot_run_do_not_hide_the_one_that_it_can() {
 #[tokio::test]
 async fn a_request_is_filled_by_time_and_limited_by_disk() {
     let project = Project::up(&[]).await;
-    // 100 seconds each at the host's 4 GFLOPS.
-    project.add_app("app", &["--runtime", "400s", "--disk", "1GB"]).await;
+    // 100 seconds each at the 3.63 GFLOPS that a small fleet is believed.
+    project.add_app("app", &["--runtime", "363s", "--disk", "1GB"]).await;
     project.submit(&["app", "--count", "100"]).await;
     for (seconds, free_bytes, want) in [("950", "9e15", 10), ("950", "3.5e9", 3), ("950", "1e8", 0)] {
         let host = Host::of(project.url(), "volunteer").await;

@@ -31,21 +31,31 @@ async fn the_tutorial_runs_as_written() {
     assert_eq!(code_blocks(page, "text").filter(|shown| stdout.contains(shown)).count(), 2, "{stdout}");
 }
 
-#[tokio::test]
-async fn the_python_example_submits_and_collects() {
-    let project = Project::up(&[]).await;
-    project.add_app("app", &["--quorum", "1", "--input", "in"]).await;
+/// The command that runs one of the examples, with the API's modules generated for it.
+pub async fn python(project: &Project, example: &str) -> Command {
     let (generated, root) = (project.path("generated"), Path::new(ROOT));
-    std::fs::create_dir(&generated).unwrap();
+    std::fs::create_dir_all(&generated).unwrap();
     let generate =
         "python -m grpc_tools.protoc -I proto --python_out=\"$0\" --grpc_python_out=\"$0\" proto/muster/v1/*.proto";
     let status = Command::new("sh").args(["-c", generate]).arg(&generated).current_dir(root).status().await.unwrap();
     assert!(status.success(), "grpcio-tools is needed: use deploy/dev test");
-
     let mut python = Command::new("python");
-    python.arg(root.join("docs/examples/squares.py")).arg("app").envs(&project.env).env("PYTHONPATH", &generated);
-    python.env("MUSTER_TOKEN", project.token("scientist", "submit").await).env("no_grpc_proxy", "127.0.0.0/8");
-    let mut example = python.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    python
+        .arg(root.join("docs/examples").join(example))
+        .env("PYTHONPATH", &generated)
+        .env("no_grpc_proxy", "127.0.0.0/8")
+        .kill_on_drop(true);
+    python
+}
+
+#[tokio::test]
+async fn the_python_example_submits_and_collects() {
+    let project = Project::up(&[]).await;
+    project.add_app("app", &["--quorum", "1", "--input", "in"]).await;
+    let mut python = python(&project, "squares.py").await;
+    python.arg("app").envs(&project.env);
+    python.env("MUSTER_TOKEN", project.token("scientist", "submit").await);
+    let mut example = python.stdout(Stdio::piped()).spawn().unwrap();
     let mut host = Host::of(project.url(), "volunteer").await;
     until("the example ends", async || {
         for task in host.contact(3).await.tasks {

@@ -26,7 +26,7 @@ async fn survive_every_fault(replicas: u8) {
     let kills = Role::value_variants().iter().map(|&role| Fault::Kill(role));
     let faults: Vec<Fault> = [Fault::FlushRedis].into_iter().chain(kills).chain([Fault::FlushRedis]).collect();
     let jobs = JOBS_PER_FAULT * (faults.len() + 1);
-    project.add_app("app", &["--input", "in"]).await;
+    project.add_app("app", &["--input", "in", "--fixed-credit", &CREDIT.to_string()]).await;
     project.write_inputs("inputs", jobs);
     let batch = project.submit(&["app", "--from", "inputs"]).await.to_string();
     let fleet = Fleet::enrol(project.url(), Shape { volunteers: 5, hosts: 20, ..Shape::default() }).await;

@@ -3,19 +3,29 @@
 mod access;
 mod accounts;
 mod apps;
+mod assimilation;
 mod audit;
 mod batches;
+mod credit;
 mod dispatch;
 mod docs;
 mod faults;
 mod launcher;
 mod lifecycle;
+mod limits;
+mod locality;
+mod placement;
 mod queues;
+mod retention;
 mod services;
+mod simulation;
 mod stock_client;
+mod stock_features;
 mod submission;
+mod targets;
 mod transfers;
 mod up;
+mod validation;
 
 /// What a job with the default estimate earns for one valid copy.
 const CREDIT: f64 = 8.333333;

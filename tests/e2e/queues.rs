@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use muster_tests::{
-    eventually,
+    NO_GROWTH, eventually,
     host::{Host, Http, Task, blocks, text},
     project::Project,
     until,
@@ -35,8 +35,9 @@ async fn queue(project: &Project, path: &str) -> Value {
 }
 
 async fn add_apps(project: &Project) {
+    project.apply_policy(&format!("{NO_GROWTH}plan_classes: {{pair: {{avg_ncpus: 2}}}}")).await;
     project.add_app("narrow", &["--quorum", "1", "--", "narrow"]).await;
-    project.add_app("wide", &["--quorum", "1", "--plan-class", "mt", "--slots", "2", "--", "wide"]).await;
+    project.add_app("wide", &["--quorum", "1", "--plan-class", "pair", "--", "wide"]).await;
 }
 
 async fn obstacles(project: &Project, batch: i64) -> String {
@@ -134,6 +135,7 @@ async fn no_ceiling_is_passed_by_four_schedulers_and_two_hundred_hosts() {
 async fn work_follows_shares_and_borrowed_work_is_called_back() {
     let project = Project::up(&[]).await;
     apply(&project, "root: {queues: {big: {capacity: 3w}, small: }}").await;
+    project.apply_policy(&format!("{NO_GROWTH}deadlines: {{check: never}}")).await;
     project.add_app("long", &["--quorum", "1", "--runtime", "10h", "--", "long"]).await;
     project.add_app("short", &["--quorum", "1", "--", "short"]).await;
     let borrower = project.submit(&["short", "--count", "300", "--queue", "small"]).await;
@@ -237,7 +239,7 @@ async fn pools_and_gpus_have_ledgers_of_their_own() {
     };
     apply(&project, &tree(false)).await;
     add_apps(&project).await;
-    project.add_app("gpu", &["--quorum", "1", "--plan-class", "cuda", "--processor", "nvidia", "--", "gpu"]).await;
+    project.add_app("gpu", &["--quorum", "1", "--plan-class", "cuda_fermi", "--", "gpu"]).await;
     assert!(
         project
             .refused(&["submit", "narrow", "--count", "1", "--queue", "closed", "--pool", "lab"])
@@ -255,7 +257,7 @@ async fn pools_and_gpus_have_ledgers_of_their_own() {
     apply(&project, &tree(true)).await;
     assert_eq!(sent(inside.contact(9).await.tasks), "narrow anywhere 1");
 
-    let gpus = "<coprocs><coproc_cuda><count>2</count><req_secs>1</req_secs><req_instances>2</req_instances></coproc_cuda></coprocs><host_info>";
+    let gpus = "<coprocs><coproc_cuda><count>2</count><req_secs>1</req_secs><req_instances>2</req_instances><major>8</major><drvVersion>53510</drvVersion></coproc_cuda></coprocs><host_info>";
     let reply = outside.http.post(&outside.scheduler, outside.request(0).replace("<host_info>", gpus)).await.unwrap();
     assert_eq!((reply.matches("<result>").count(), text(text(&reply, "coproc"), "type")), (1, "NVIDIA"));
     let ledgers = queue(&project, "root.default").await["ledgers"].clone();

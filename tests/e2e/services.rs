@@ -51,7 +51,7 @@ async fn every_service_has_health_and_reflection_and_wants_its_token() {
             list.service.into_iter().filter_map(|service| Some(service.name.strip_prefix("muster.v1.")?.to_owned())),
         );
     }
-    let internal = ["Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
+    let internal = ["Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
     assert_eq!(listed, internal.map(|name| format!("{name}Service")).into());
 
     let mut credit = CreditServiceClient::new(channel(&project, Role::Credit).await);

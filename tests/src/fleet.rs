@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 
-use crate::host::{Host, Http};
+use crate::host::{CUDA, Host, Http, gpu};
 
 /// Tasks that a host keeps unfinished while work keeps coming.
 const BUFFERED: usize = 2;
@@ -24,11 +24,13 @@ pub struct Shape {
     pub tasks_per_contact: usize,
     /// Without, hosts report success and move no files.
     pub files: bool,
+    /// Hosts of three systems and several processors, of which some ask for work for a GPU instead.
+    pub is_mixed: bool,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { volunteers: 20, hosts: 100, connections: 8, tasks_per_contact: 10, files: true }
+        Self { volunteers: 20, hosts: 100, connections: 8, tasks_per_contact: 10, files: true, is_mixed: false }
     }
 }
 
@@ -57,8 +59,13 @@ impl Fleet {
         for volunteer in 0..shape.volunteers {
             keys.push(http.sign_up(master_url, &format!("volunteer-{volunteer}")).await);
         }
-        for key in keys.iter().cycle().take(shape.hosts) {
+        for (n, key) in keys.iter().cycle().take(shape.hosts).enumerate() {
             let mut host = Host::new(&http, master_url, key);
+            if shape.is_mixed {
+                host.platform = ["x86_64-pc-linux-gnu", "windows_x86_64", "arm64-apple-darwin"][n % 7 / 3];
+                host.info =
+                    ["", "<p_features>sse2 avx avx2</p_features>", "<docker_version>28</docker_version>"][n % 3].into();
+            }
             host.contact(0).await;
             hosts.push_back(host);
         }
@@ -94,6 +101,17 @@ impl Fleet {
         join_all((0..self.shape.connections).map(connection)).await;
     }
 
+    /// Has one host after another take its turn until `tasks` have been sent in all.
+    pub async fn send(&self, tasks: usize) {
+        while self.record.borrow().sent < tasks {
+            let mut host = self.idle.borrow_mut().pop_front().expect("there are more hosts than callers");
+            if !self.turn(&mut host, self.shape.tasks_per_contact).await.unwrap() {
+                tokio::time::sleep(PAUSE).await;
+            }
+            self.idle.borrow_mut().push_back(host);
+        }
+    }
+
     /// Says whether the host got what it asked for.
     async fn turn(&self, host: &mut Host, want: usize) -> anyhow::Result<bool> {
         while host.tasks.len() > if want > 0 { BUFFERED } else { 0 } {
@@ -104,8 +122,12 @@ impl Fleet {
                 host.end(&task, 0, "");
             }
         }
+        let on_gpu = self.shape.is_mixed && host.id % 4 == 0 && !host.platform.contains("apple");
+        if on_gpu {
+            host.extra = gpu("cuda", want, CUDA);
+        }
         let (reported, started) = (host.ended.len(), Instant::now());
-        let reply = host.try_contact(want).await?;
+        let reply = host.try_contact(if on_gpu { 0 } else { want }).await?;
         let mut record = self.record.borrow_mut();
         record.latencies.push(started.elapsed());
         record.acknowledged += reported - host.ended.len();

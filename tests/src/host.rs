@@ -96,6 +96,8 @@ pub struct Task {
     pub workunit: String,
     pub command_line: String,
     pub version: String,
+    pub app: String,
+    pub plan_class: String,
     pub deadline: i64,
     pub inputs: Vec<File>,
     pub outputs: Vec<File>,
@@ -131,6 +133,31 @@ pub struct Reply {
     pub tasks: Vec<Task>,
 }
 
+impl Reply {
+    /// The first message for the volunteer's log.
+    pub fn reason(&self) -> &str {
+        self.xml
+            .split_once("<message priority=\"low\">")
+            .and_then(|(_, rest)| rest.split('<').next())
+            .unwrap_or_default()
+    }
+
+    /// Each task's arguments.
+    pub fn jobs(&self) -> Vec<&str> {
+        self.tasks.iter().map(|task| &*task.command_line).collect()
+    }
+}
+
+/// The part of a request for a GPU of this kind (`cuda`, `ati`), which wants `want` tasks.
+pub fn gpu(kind: &str, want: usize, fields: &str) -> String {
+    format!(
+        "<coprocs><coproc_{kind}><count>2</count><req_instances>{want}</req_instances>{fields}</coproc_{kind}></coprocs>"
+    )
+}
+
+pub const CUDA: &str = "<peak_flops>1e12</peak_flops><cudaVersion>12020</cudaVersion><drvVersion>53510</drvVersion><major>8</major>\
+    <totalGlobalMem>8589934592</totalGlobalMem><multiProcessorCount>30</multiProcessorCount>";
+
 #[derive(Clone)]
 pub struct Host {
     pub http: Http,
@@ -141,6 +168,9 @@ pub struct Host {
     pub cpid: String,
     pub platform: &'static str,
     pub memory_bytes: u64,
+    /// More children of `host_info`, which take precedence; and more of the request itself.
+    pub info: String,
+    pub extra: String,
     pub code_sign_key: String,
     /// Tasks that have not ended.
     pub tasks: Vec<Task>,
@@ -159,6 +189,8 @@ impl Host {
             cpid: hex::encode(rand::random::<[u8; 16]>()),
             platform: if cfg!(target_arch = "x86_64") { "x86_64-pc-linux-gnu" } else { "aarch64-unknown-linux-gnu" },
             memory_bytes: 32 << 30,
+            info: String::new(),
+            extra: String::new(),
             code_sign_key: String::new(),
             tasks: Vec::new(),
             ended: BTreeMap::new(),
@@ -172,13 +204,13 @@ impl Host {
     }
 
     pub fn request(&self, want: usize) -> String {
-        let Self { account_key, id, sequence, cpid, platform, memory_bytes, code_sign_key, .. } = self;
+        let Self { account_key, id, sequence, cpid, platform, memory_bytes, code_sign_key, info, extra, .. } = self;
         let mut xml = format!(
             "<scheduler_request>\n<authenticator>{account_key}</authenticator>\n<hostid>{id}</hostid>\n\
              <rpc_seqno>{sequence}</rpc_seqno>\n<cpu_req_secs>{}</cpu_req_secs>\n<cpu_req_instances>{want}</cpu_req_instances>\n\
              <platform_name>{platform}</platform_name>\n<code_sign_key>\n{code_sign_key}\n</code_sign_key>\n\
              <host_info>\n<host_cpid>{cpid}</host_cpid>\n<m_nbytes>{memory_bytes}</m_nbytes>\n<p_ncpus>16</p_ncpus>\n\
-             <p_fpops>4000000000.000000</p_fpops>\n<d_free>9e15</d_free>\n</host_info>\n",
+             <p_fpops>4000000000.000000</p_fpops>\n<d_free>9e15</d_free>\n{info}</host_info>\n{extra}",
             want.min(1)
         );
         // A real client sends about this much that Muster has no use for.
@@ -216,6 +248,11 @@ impl Host {
         self.try_contact(want).await.unwrap()
     }
 
+    /// Asks until a task comes.
+    pub async fn wait_for_one(&mut self) -> Task {
+        crate::eventually("a task comes", async || self.contact(1).await.tasks.pop()).await
+    }
+
     /// Asks for one task, which must come.
     pub async fn take_one(&mut self) -> Task {
         let mut reply = self.contact(1).await;
@@ -234,6 +271,16 @@ impl Host {
         }
         self.end(task, 0, "done: a < b & c");
         Ok(())
+    }
+
+    /// Asks for `want` tasks, and computes and reports all that it holds.
+    pub async fn work(&mut self, want: usize) -> Reply {
+        let reply = self.contact(want).await;
+        for task in self.tasks.clone() {
+            self.compute(&task, &task.honest_output()).await.unwrap();
+        }
+        self.contact(0).await;
+        reply
     }
 
     /// Computes a task and reports it.
@@ -273,6 +320,8 @@ fn tasks_in(reply: &str) -> Option<Vec<Task>> {
             workunit: text(result, "wu_name").into(),
             command_line: text(workunit, "command_line").into(),
             version: text(result, "version_num").into(),
+            app: text(workunit, "app_name").into(),
+            plan_class: text(result, "plan_class").into(),
             deadline: text(result, "report_deadline").parse().ok()?,
             inputs: files(workunit, "download_url")?,
             outputs: files(result, "upload_url")?,

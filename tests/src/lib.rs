@@ -14,6 +14,9 @@ use std::{
 /// Only a failure takes this long.
 const PATIENCE: Duration = Duration::from_secs(240);
 
+/// A policy under which a new host may hold as many tasks as it asks for.
+pub const NO_GROWTH: &str = "limits: {grow_with_valid_results: false}\n";
+
 /// Polls until `check` gives a value.
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let (started, mut pause) = (Instant::now(), Duration::from_millis(2));

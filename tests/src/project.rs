@@ -92,6 +92,7 @@ impl Project {
             ("MUSTER_DATABASE_URL", backends.database_url()),
             ("MUSTER_REDIS_URL", backends.redis_url()),
             ("MUSTER_FILES", project.path("project/data/files").display().to_string()),
+            ("MUSTER_SCRIPTS", project.path("project/scripts").display().to_string()),
             ("MUSTER_SERVICE_TOKEN", secret()),
             ("MUSTER_UPLOAD_KEYS", secret()),
             ("MUSTER_OPERATOR_TOKEN", token.clone()),
@@ -161,6 +162,25 @@ impl Project {
         PgConnection::connect(&self.env["MUSTER_DATABASE_URL"]).await.unwrap()
     }
 
+    /// The first column of a query's first row, as text.
+    pub async fn query(&self, sql: &'static str) -> String {
+        sqlx::Row::get::<Option<String>, _>(&sqlx::raw_sql(sql).fetch_one(&mut self.database().await).await.unwrap(), 0)
+            .unwrap_or_default()
+    }
+
+    /// What `batch logs` says became of each copy, in order.
+    pub async fn outcomes(&self, batch: i64) -> Vec<String> {
+        self.settled().await;
+        let copies = self
+            .api()
+            .await
+            .jobs()
+            .list_copies(muster_proto::ListCopiesRequest { batch_id: batch, ..Default::default() })
+            .await
+            .unwrap();
+        copies.into_inner().copies.into_iter().map(|copy| copy.outcome).collect()
+    }
+
     pub fn url(&self) -> &str {
         &self.env["MUSTER_URL"]
     }
@@ -221,6 +241,34 @@ impl Project {
         self.run(&[&["app", "add", name, "program", "--output", "out", "--boinc-aware"], options].concat()).await;
     }
 
+    /// Runs a command whose words are separated by single spaces.
+    pub async fn say(&self, line: &str) -> Value {
+        self.run(&Vec::from_iter(line.split(' '))).await
+    }
+
+    /// The same, for one that must fail with `cause` in its message.
+    pub async fn deny(&self, line: &str, cause: &str) {
+        let message = self.refused(&Vec::from_iter(line.split(' '))).await;
+        assert!(message.contains(cause), "muster {line}: {message}");
+    }
+
+    pub async fn apply_policy(&self, yaml: &str) {
+        self.write("policy.yaml", yaml);
+        self.say("policy apply policy.yaml").await;
+    }
+
+    /// Installs a script for validators and assimilators.
+    pub fn install(&self, name: &str, content: &str) {
+        // Another test's child could inherit a file that this process had open for writing, and then it could not be run.
+        self.write("uninstalled", content);
+        let status = std::process::Command::new("install")
+            .arg("-D")
+            .arg(self.path("uninstalled"))
+            .arg(self.path("project/scripts").join(name))
+            .status();
+        assert!(status.unwrap().success());
+    }
+
     /// Runs `muster submit`, and gives the batch's id.
     pub async fn submit(&self, args: &[&str]) -> i64 {
         self.run(&[&["submit"], args].concat()).await["id"].as_i64().unwrap()
@@ -260,12 +308,12 @@ impl Project {
             .unwrap()
     }
 
-    /// Waits until the transitioner and the credit service have caught up.
+    /// Waits until the transitioner, credit and the assimilator have caught up.
     pub async fn settled(&self) -> GetStatusResponse {
         let api = self.api().await;
         eventually("nothing is due", async || {
             let status = api.project().get_status(GetStatusRequest {}).await.ok()?.into_inner();
-            (status.transitions_due + status.grants_due == 0).then_some(status)
+            (status.transitions_due + status.grants_due + status.deliveries_due == 0).then_some(status)
         })
         .await
     }

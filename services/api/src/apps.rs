@@ -1,6 +1,6 @@
 //! Apps. Each change is checked against a snapshot of the catalogue, and starts over if that has moved on.
 
-use muster_model::{App, Catalogue, Scope};
+use muster_model::{App, AppId, Catalogue, Earner, Earnings, Scope};
 use muster_proto::{app_service_server::AppService, *};
 use tonic::{Code, Request, Response, Status};
 
@@ -8,7 +8,7 @@ use crate::{
     Api,
     auth::Caller,
     conventions::{Answer, check_name, not_found, page, paged, refusal},
-    settings, versions,
+    hooks, settings, versions,
 };
 
 pub fn app_named<'a>(catalogue: &'a Catalogue, name: &str) -> Result<&'a App, Status> {
@@ -34,6 +34,10 @@ impl AppService for Api {
             let catalogue = self.catalogue.current(&self.store).await?;
             let old = catalogue.app_named(&given.name).map(|app| own_app(app, &caller)).transpose()?;
             let new = settings::merged(old.map(|app| &app.settings), given.clone(), update_mask.as_ref())?;
+            let before = old.map(|app| hooks::privileged(&app.settings)).unwrap_or_default();
+            if hooks::privileged(&new).iter().zip(before).any(|(new, old)| !new.is_empty() && *new != old) {
+                caller.needs(&[Scope::Admin])?;
+            }
             for version in old.iter().flat_map(|app| &app.versions) {
                 versions::check_file_names(version, &new)?;
             }
@@ -51,14 +55,26 @@ impl AppService for Api {
         let catalogue = self.catalogue.current(&self.store).await?;
         let app = app_named(&catalogue, &name)?;
         let versions = app.versions.iter().map(versions::to_proto).collect();
-        Ok(Response::new(GetAppResponse { app: Some(settings::to_proto(&app.name, &app.settings)), versions }))
+        let (credit, recent_credit) =
+            Earnings::shown(self.store.earnings(Earner::App, app.id.0).await?, muster_runtime::unix_time());
+        Ok(Response::new(GetAppResponse {
+            app: Some(settings::to_proto(&app.name, &app.settings)),
+            versions,
+            credit,
+            recent_credit,
+        }))
     }
 
     async fn list_apps(&self, request: Request<ListAppsRequest>) -> Answer<ListAppsResponse> {
         let (_, request) = self.authorize(request, &[Scope::Read]).await?;
         let (page, catalogue) =
             (page(request.page_size, &request.page_token)?, self.catalogue.current(&self.store).await?);
-        let rows = catalogue.apps.iter().filter(|app| Some(app.id.0) > page.after).take(page.limit as usize).collect();
+        let rows = catalogue
+            .apps
+            .iter()
+            .filter(|app| app.id != AppId::TRANSFERS && Some(app.id.0) > page.after)
+            .take(page.limit as usize)
+            .collect();
         let (apps, next_page_token) =
             paged(page, rows, |app| app.id.0, |app| settings::to_proto(&app.name, &app.settings));
         Ok(Response::new(ListAppsResponse { apps, next_page_token }))

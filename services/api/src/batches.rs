@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use muster_model::{Admission, BatchId, BatchState, Scope};
+use muster_model::{Admission, BatchId, BatchState, Scope, Target};
 use muster_proto::{self as proto, batch_service_server::BatchService, *};
 use muster_store::batches::{Batch, BatchUpdate, Progress};
 use tonic::{Code, Request, Response, Status, Streaming};
@@ -19,6 +19,7 @@ use crate::{
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_LOW_WATER: u32 = 100_000;
+const MAX_EXHAUSTED_FILES: i64 = 1000;
 
 impl Api {
     /// Another submitter's batch is reported as missing, so that ids reveal nothing.
@@ -33,7 +34,7 @@ impl Api {
         Ok(batch)
     }
 
-    async fn shown(&self, caller: &Caller, id: i64) -> Result<Option<proto::Batch>, Status> {
+    pub(crate) async fn shown(&self, caller: &Caller, id: i64) -> Result<Option<proto::Batch>, Status> {
         Ok(Some(to_proto(self.own_batch(caller, id).await?)))
     }
 }
@@ -66,15 +67,25 @@ impl BatchService for Api {
             return Err(invalid("low_water", format!("the low-water mark must be from 1 to {MAX_LOW_WATER}")));
         }
         stream(move |outlet| async move {
-            let mut told: Option<(u64, Instant)> = None;
+            let mut told: Option<(WatchDemandResponse, Instant)> = None;
             while batch.open {
                 let (waiting, total) =
                     (api.store.count_waiting(batch.id, low_water).await?, batch.progress.total as u64);
-                if waiting < low_water
-                    && told.is_none_or(|(known, at)| known != total || at.elapsed() > REMINDER_INTERVAL)
-                {
-                    outlet.send(WatchDemandResponse { waiting, total }).await?;
-                    told = Some((total, Instant::now()));
+                let exhausted_files = api
+                    .store
+                    .exhausted_files(batch.id, MAX_EXHAUSTED_FILES)
+                    .await?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect();
+                let news = WatchDemandResponse { waiting, total, exhausted_files };
+                let is_new = |(old, at): &(WatchDemandResponse, Instant)| {
+                    (old.total, &old.exhausted_files) != (total, &news.exhausted_files)
+                        || at.elapsed() > REMINDER_INTERVAL
+                };
+                if (waiting < low_water || !news.exhausted_files.is_empty()) && told.as_ref().is_none_or(is_new) {
+                    outlet.send(news.clone()).await?;
+                    told = Some((news, Instant::now()));
                 }
                 tokio::time::sleep(WATCH_INTERVAL).await;
                 api.still_authorized(&caller).await?;
@@ -123,6 +134,7 @@ impl BatchService for Api {
             priority: priority.then_some(given.priority),
             deadline_seconds: deadline.then(|| settings::deadline_seconds(given.deadline)).transpose()?,
             close: open && !given.open,
+            grace_seconds: self.catalogue.current(&self.store).await?.rulebook.policy.deadlines.grace.as_secs() as u32,
         };
         let mut action = format!("change batch {}", batch.id);
         action.extend(update.name.map(|name| format!(", name {name:?}")));
@@ -137,7 +149,7 @@ impl BatchService for Api {
     async fn retry_batch(&self, request: Request<RetryBatchRequest>) -> Answer<RetryBatchResponse> {
         let (caller, RetryBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
         let batch = self.own_batch(&caller, id).await?;
-        if matches!(batch.state, BatchState::Cancelled | BatchState::Retired) {
+        if batch.state == BatchState::Cancelled || batch.is_retired() {
             return Err(refusal(
                 Code::FailedPrecondition,
                 "BATCH_ENDED",
@@ -149,6 +161,21 @@ impl BatchService for Api {
         let retried = self.store.retry_batch(caller.change(format!("retry batch {id}")), batch.id, stalled).await?;
         self.refill(batch.id).await;
         Ok(Response::new(RetryBatchResponse { batch: self.shown(&caller, id).await?, retried }))
+    }
+
+    async fn release_batch(&self, request: Request<ReleaseBatchRequest>) -> Answer<ReleaseBatchResponse> {
+        let (caller, ReleaseBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
+        let batch = self.own_batch(&caller, id).await?;
+        let released =
+            self.store.release(caller.change(format!("release the parked jobs of batch {id}")), batch.id).await?;
+        Ok(Response::new(ReleaseBatchResponse { released }))
+    }
+
+    async fn restrict_batch(&self, request: Request<RestrictBatchRequest>) -> Answer<RestrictBatchResponse> {
+        let (caller, RestrictBatchRequest { id, job, target }) = self.authorize(request, &[Scope::Submit]).await?;
+        let target = target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
+        self.restrict(&caller, &self.own_batch(&caller, id).await?, &job, target).await?;
+        Ok(Response::new(RestrictBatchResponse { batch: self.shown(&caller, id).await? }))
     }
 
     async fn cancel_batch(&self, request: Request<CancelBatchRequest>) -> Answer<CancelBatchResponse> {
@@ -164,7 +191,7 @@ impl BatchService for Api {
     async fn retire_batch(&self, request: Request<RetireBatchRequest>) -> Answer<RetireBatchResponse> {
         let (caller, RetireBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
         let batch = self.own_batch(&caller, id).await?;
-        if batch.state != BatchState::Retired
+        if !batch.is_retired()
             && !self.store.retire_batch(caller.change(format!("retire batch {id}")), batch.id).await?
         {
             return Err(refusal(
@@ -196,8 +223,10 @@ fn to_proto(batch: Batch) -> proto::Batch {
         BatchState::Finished => proto::BatchState::Finished,
         BatchState::Cancelled => proto::BatchState::Cancelled,
         BatchState::Retired => proto::BatchState::Retired,
+        BatchState::Purged => proto::BatchState::Purged,
     };
     proto::Batch {
+        target: batch.target().map(Into::into),
         id: batch.id.0,
         name: batch.name,
         app: batch.app,

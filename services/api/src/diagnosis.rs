@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use muster_model::{App, BatchState, Demand, Distinct, Lane, Processor, ResultId};
+use muster_dispatch::{Budget, Facts, Refusal};
+use muster_model::{App, BatchState, Bond, Demand, Distinct, Lane, ResultId};
 use muster_proto::{Diagnosis, FailureGroup};
-use muster_store::{Page, batches::Batch, catalogue::View, volunteers::ActiveHost};
+use muster_store::{Page, batches::Batch, catalogue::View, deliveries::Holdup};
 use tonic::Status;
 
-use crate::{Api, apps::app_named, conventions::timestamp, jobs::failure};
+use crate::{Api, conventions::timestamp, explanations::Stranger, jobs::failure};
 
 const FAILURES_READ: i64 = 2000;
 const FAILURE_GROUPS: usize = 10;
@@ -23,7 +24,13 @@ impl Api {
         let finish = self.estimated_finish(batch).await?;
         Ok(Diagnosis {
             estimated_finish_time: finish.and_then(timestamp),
-            obstacles: self.why_waiting(batch).await?.into_iter().chain(self.obstacles(batch).await?).collect(),
+            obstacles: self
+                .why_waiting(batch)
+                .await?
+                .into_iter()
+                .chain(self.obstacles(batch).await?)
+                .chain(self.holdups(batch).await?)
+                .collect(),
             failures: self.failures(batch).await?,
         })
     }
@@ -67,24 +74,36 @@ impl Api {
         Ok(causes.into_iter().zip(samples).map(group).collect())
     }
 
+    pub(crate) async fn holdups(&self, batch: &Batch) -> Result<impl Iterator<Item = String>, Status> {
+        let id = batch.id;
+        Ok(self.store.holdups(id).await?.into_iter().map(move |Holdup { jobs, sample_job, reason, parked }| match parked {
+true => format!("{jobs} jobs are parked, such as {sample_job}: {reason}. Mend the cause, and run `muster batch release {id}`."),
+false => format!("{jobs} jobs will be tried again, such as {sample_job}: {reason}."),
+}))
+    }
+
     /// Jobs that cannot be sent gather at the heads of their lanes, so only those are examined.
     pub(crate) async fn obstacles(&self, batch: &Batch) -> Result<Vec<String>, Status> {
         let catalogue = self.catalogue.current(&self.store).await?;
-        let app = app_named(&catalogue, &batch.app)?;
+        let (Some(app), facts) = (catalogue.app(batch.app_id), self.facts.get(&self.store).await?) else {
+            return Ok(Vec::new());
+        };
         let ids: Vec<_> =
             self.store.lanes_of(batch.id).await?.into_iter().take(LANES_EXAMINED).map(|(id, _)| id).collect();
         let mut heads = Vec::new();
-        for lane in self.store.lanes(&ids).await? {
-            heads.extend(self.store.lane_head(lane.id, 1).await?.pop().map(|head| (lane, head)));
+        for lane in self.store.lanes(&ids).await?.into_iter().filter(|lane| !lane.traits.targeted) {
+            heads.extend(self.store.lane_head(lane.id, 1).await?.into_iter().map(|head| (lane.clone(), head)));
         }
-        let mut hosts: Vec<ActiveHost> = Vec::new();
+        let mut hosts: Vec<Stranger> = Vec::new();
         for limit in HOST_PAGES {
             let more =
-                self.store.active_hosts(Page { after: hosts.last().map(|host| host.id.0.into()), limit }).await?;
+                self.store.active_hosts(Page { after: hosts.last().map(|last| last.host.id.0.into()), limit }).await?;
             let whole_fleet = (more.len() as i64) < limit;
-            hosts.extend(more);
-            let found: BTreeSet<String> =
-                heads.iter().filter_map(|(lane, head)| obstacle(app, lane, head, &hosts, &catalogue)).collect();
+            hosts.extend(more.into_iter().map(Stranger::new));
+            let found: BTreeSet<String> = heads
+                .iter()
+                .filter_map(|(lane, head)| obstacle(app, lane, head, &hosts, (&catalogue, &facts)))
+                .collect();
             if found.is_empty() || whole_fleet {
                 return Ok(found.into_iter().collect());
             }
@@ -94,16 +113,31 @@ impl Api {
 }
 
 /// Why `hosts` cannot take the copies that `job` still wants, and what to do about it.
-fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], view: &View) -> Option<String> {
+fn obstacle(
+    app: &App,
+    lane: &Lane,
+    job: &Demand,
+    hosts: &[Stranger],
+    (view, facts): (&View, &Facts),
+) -> Option<String> {
     let rules = lane.settings.replication;
     let (tree, master_url) = (&view.tree, &view.master_url);
-    let in_pool = Vec::from_iter(hosts.iter().filter(|host| tree.serves(tree.pool_in_force(&host.pool), lane)));
-    let runs = |host: &ActiveHost| {
-        Processor::ALL.iter().any(|&kind| lane.version_for(app, &host.description, host.beta, kind).is_some())
-    };
-    let with_version = Vec::from_iter(in_pool.iter().filter(|host| runs(host)));
-    let able = with_version.iter().filter(|host| host.description.usable_memory_bytes >= lane.needs.memory_bytes);
-    let holders: HashSet<_> = able.map(|host| rules.distinct.holder(host.volunteer_id, host.id)).collect();
+    let in_pool =
+        Vec::from_iter(hosts.iter().filter(|stranger| tree.serves(tree.pool_in_force(&stranger.host.pool), lane)));
+    let (mut reasons, mut holders, mut bonded) = (BTreeSet::new(), HashSet::new(), HashSet::new());
+    for stranger in &in_pool {
+        let host = stranger.applicant((view, &view.rulebook, facts));
+        let (budget, holder) = (
+            Budget::new(&host, (&[], &[]), [], &Default::default(), 0.0),
+            rules.distinct.holder(host.dossier.volunteer, host.dossier.host),
+        );
+        let is_other = |version| job.track.bond.version().is_some_and(|bound| bound != version);
+        if host.fit((lane, 0), None, &budget, |_| false, |reason| _ = reasons.insert(reason)).is_some() {
+            holders.insert(holder);
+        }
+        let bond = host.fit((lane, 0), None, &budget, is_other, drop).map(|fit| fit.bond);
+        bonded.extend(bond.filter(|bond| [Bond::NONE, *bond].contains(&job.track.bond)).map(|_| holder));
+    }
     let unused = holders.iter().filter(|holder| !job.holders.contains(holder)).count();
     let (name, count, quorum) = (&app.name, holders.len(), rules.quorum);
     let (kind, attach) = match rules.distinct {
@@ -111,7 +145,13 @@ fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], view: &V
         Distinct::Host => ("host", "Attach another client"),
     };
     Some(if unused >= (job.wanted as usize).min(quorum as usize) {
-        return None;
+        if bonded.iter().any(|holder| !job.holders.contains(holder)) {
+            return None;
+        }
+        let hours = view.rulebook.policy.versions.bond_patience.as_secs_f64() / 3600.0;
+        format!(
+            "Some jobs wait for another {kind} with the version or hardware of their first copy, and after {hours:.1} hours go to any. See `--same-version` in `muster app set`."
+        )
     } else if !app.versions.iter().any(|version| lane.admits(version)) {
         format!(
             "No version of {name} may run this batch. Publish one with `muster app add`, or see `muster app show {name}`."
@@ -127,9 +167,10 @@ fn obstacle(app: &App, lane: &Lane, job: &Demand, hosts: &[ActiveHost], view: &V
         )
     } else if in_pool.is_empty() {
         format!("No attached host serves the pool {:?}. See `muster host set --pool`.", lane.pool)
-    } else if with_version.is_empty() {
+    } else if count == 0 && !matches!(reasons.first(), Some(Refusal::Memory { .. })) {
         format!(
-            "No attached host can run a version of {name}. Compare `muster host list` with `muster app show {name}`."
+            "No attached host can run a version of {name}. {} See `muster explain host`.",
+            reasons.first().unwrap_or(&Refusal::Platform)
         )
     } else if count == 0 {
         format!(

@@ -1,7 +1,7 @@
 //! Programs and inputs, stored by their SHA-256.
 
 use bytes::Bytes;
-use muster_model::{Digest, MAX_FILE_BYTES, Scope, Sha256};
+use muster_model::{Digest, MAX_FILE_BYTES, SMALL_FILE_BYTES, Scope, Sha256};
 use muster_proto::{
     FindMissingFilesRequest, FindMissingFilesResponse, UploadFilesRequest, UploadFilesResponse,
     file_service_server::FileService,
@@ -39,7 +39,7 @@ impl Api {
             refusal(
                 Code::FailedPrecondition,
                 "FILE_MISSING",
-                format!("the file {} has not been uploaded", hex::encode(sha256)),
+                format!("the file {} has not been uploaded, or has since been deleted as unused", hex::encode(sha256)),
             )
         };
         self.store
@@ -60,7 +60,9 @@ impl FileService for Api {
         if asked.len() > MAX_FILES_PER_QUERY {
             return Err(invalid("sha256s", format!("ask about at most {MAX_FILES_PER_QUERY} files at a time")));
         }
-        let found = self.store.find_files(caller.principal.submitter, &sha256s(&asked)?).await?;
+        let (owner, files) = (caller.principal.submitter, sha256s(&asked)?);
+        self.store.hold_files(owner, &files, false).await?;
+        let found = self.store.find_files(owner, &files).await?;
         let sha256s =
             asked.into_iter().zip(found).filter_map(|(sha256, found)| found.is_none().then_some(sha256)).collect();
         Ok(Response::new(FindMissingFilesResponse { sha256s }))
@@ -85,6 +87,9 @@ impl FileService for Api {
                 if !piece.last {
                     arriving = Some((sha256, incoming));
                     continue;
+                }
+                if incoming.size() > SMALL_FILE_BYTES {
+                    self.store.hold_files(caller.principal.submitter, &[sha256], true).await?;
                 }
                 let wrong =
                     || invalid("sha256", format!("a file does not have its stated SHA-256, {}", hex::encode(sha256)));

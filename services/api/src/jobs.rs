@@ -6,18 +6,20 @@ use muster_store::{
     batches::Batch,
     jobs::{Job, JobCopy},
 };
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::{
     Api,
+    auth::Caller,
     batches::WATCH_INTERVAL,
-    conventions::{Answer, Outflow, check_text, not_found, page, position, stream},
+    conventions::{Answer, Outflow, check_text, invalid, not_found, page, paged, position, refusal, stream, timestamp},
 };
 
 const LOTS_PER_READ: usize = 100;
 /// Keep messages under the 4 MiB that gRPC clients accept by default.
 const OUTPUTS_PER_MESSAGE: usize = 10_000;
 const JOBS_PER_COPY_PAGE: i64 = 100;
+const TRICKLES_PER_PAGE: i64 = 50;
 const MAX_STDERR_CHARS: usize = 1 << 16;
 const STDERR_CHARS_PER_PAGE: usize = 3 << 20;
 
@@ -26,9 +28,9 @@ impl JobService for Api {
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<ListJobsResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
         let (batch, page) =
-            (self.own_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
         let first = page.after.unwrap_or(0);
-        let end = first + page.limit.min((OUTPUTS_PER_MESSAGE / batch.settings.outputs.len()) as i64);
+        let end = first + page.limit.min((OUTPUTS_PER_MESSAGE / batch.settings.outputs.len().max(1)) as i64);
         let jobs = self.store.jobs(batch.id, first..end).await?.into_iter().map(|job| status(&batch, job)).collect();
         Ok(Response::new(ListJobsResponse {
             jobs,
@@ -44,7 +46,7 @@ impl JobService for Api {
     ) -> Answer<Self::WatchCompletionsStream> {
         let (caller, WatchCompletionsRequest { batch_id, resume_token }) =
             self.authorize(request, &[Scope::Read]).await?;
-        let (api, mut batch) = (self.clone(), self.own_batch(&caller, batch_id).await?);
+        let (api, mut batch) = (self.clone(), self.unpurged_batch(&caller, batch_id).await?);
         let mut place = position("resume_token", &resume_token)?.unwrap_or(0);
         stream(move |outlet| async move {
             while batch.state == BatchState::Running || place < batch.completions {
@@ -65,7 +67,7 @@ impl JobService for Api {
                             .flat_map(|lot| lot.workunit_ids),
                     );
                 }
-                for ids in workunits.chunks(OUTPUTS_PER_MESSAGE / 2 / batch.settings.outputs.len()) {
+                for ids in workunits.chunks(OUTPUTS_PER_MESSAGE / 2 / batch.settings.outputs.len().max(1)) {
                     let jobs = api.store.jobs_of(ids).await?.into_iter().map(|job| status(&batch, job)).collect();
                     place += ids.len() as i64;
                     outlet.send(WatchCompletionsResponse { jobs, resume_token: place.to_string() }).await?;
@@ -74,7 +76,7 @@ impl JobService for Api {
                     tokio::time::sleep(WATCH_INTERVAL).await;
                 }
                 api.still_authorized(&caller).await?;
-                batch = api.own_batch(&caller, batch_id).await?;
+                batch = api.unpurged_batch(&caller, batch_id).await?;
             }
             Ok(())
         })
@@ -84,13 +86,13 @@ impl JobService for Api {
 
     async fn fetch_outputs(&self, request: Request<FetchOutputsRequest>) -> Answer<Self::FetchOutputsStream> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
-        self.stream_outputs(self.own_batch(&caller, request.batch_id).await?, request.outputs)
+        self.stream_outputs(self.unpurged_batch(&caller, request.batch_id).await?, request.outputs)
     }
 
     async fn list_copies(&self, request: Request<ListCopiesRequest>) -> Answer<ListCopiesResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
         let (batch, page) =
-            (self.own_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
         // The token is a result's id when only failures are read, and otherwise a job's number.
         let results: Vec<(i64, ResultId)> = if !request.job.is_empty() {
             let number = self.job_number(&batch, &request.job).await?;
@@ -122,20 +124,81 @@ impl JobService for Api {
             copies.retain(|copy| key(copy) < Some(cut));
             next = Some(cut - 1);
         }
-        let copy = |copy: JobCopy| proto::JobCopy {
-            outcome: outcome(&copy).1,
-            job: copy.job,
-            host_id: copy.host_id.0,
-            cpu_seconds: copy.cpu_seconds.unwrap_or(0.0).into(),
-            stderr: copy.stderr.unwrap_or_default(),
-        };
         let next_page_token = next.map(|key| key.to_string()).unwrap_or_default();
-        Ok(Response::new(ListCopiesResponse { copies: copies.into_iter().map(copy).collect(), next_page_token }))
+        Ok(Response::new(ListCopiesResponse {
+            copies: copies.into_iter().map(copy_to_proto).collect(),
+            next_page_token,
+        }))
+    }
+
+    async fn explain_result(&self, request: Request<ExplainResultRequest>) -> Answer<ExplainResultResponse> {
+        let (caller, ExplainResultRequest { result_id: id }) = self.authorize(request, &[Scope::Read]).await?;
+        let copy = self
+            .store
+            .copies(&[ResultId(id)], MAX_STDERR_CHARS as i32)
+            .await?
+            .pop()
+            .ok_or_else(|| not_found("result", id))?;
+        let batch = self
+            .own_batch(&caller, copy.batch_id.0)
+            .await
+            .map_err(|status| if status.code() == Code::NotFound { not_found("result", id) } else { status })?;
+        let payments = self
+            .store
+            .payments(copy.id)
+            .await?
+            .into_iter()
+            .map(|(amount, basis)| Payment { credit: amount.credits(), steps: basis.steps() });
+        Ok(Response::new(ExplainResultResponse {
+            batch_id: batch.id.0,
+            copy: Some(copy_to_proto(copy)),
+            payments: payments.collect(),
+        }))
+    }
+
+    async fn list_trickles(&self, request: Request<ListTricklesRequest>) -> Answer<ListTricklesResponse> {
+        let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
+        let (batch, mut page) =
+            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+        page.limit = page.limit.min(TRICKLES_PER_PAGE);
+        let (trickles, next_page_token) = paged(
+            page,
+            self.store.trickles(batch.id, page).await?,
+            |row| row.id,
+            |row| JobTrickle {
+                job: row.job,
+                host_id: row.host_id.0,
+                receive_time: timestamp(row.received_at),
+                variety: row.variety,
+                text: row.text,
+            },
+        );
+        Ok(Response::new(ListTricklesResponse { trickles, next_page_token }))
+    }
+
+    async fn send_trickle(&self, request: Request<SendTrickleRequest>) -> Answer<SendTrickleResponse> {
+        let (caller, SendTrickleRequest { batch_id, job, text }) = self.authorize(request, &[Scope::Submit]).await?;
+        let batch = self.unpurged_batch(&caller, batch_id).await?;
+        if !muster_boinc::reply::is_trickle_text(&text) {
+            return Err(invalid(
+                "text",
+                "a message may have 64 KiB, and none of a NUL, <time>, <result_name> and </trickle_down>, which the client would act on",
+            ));
+        }
+        let copies = self.store.post_trickle(batch.id, self.job_number(&batch, &job).await?, &text).await?;
+        Ok(Response::new(SendTrickleResponse { copies: copies as u32 }))
     }
 }
 
 impl Api {
-    async fn job_number(&self, batch: &Batch, name: &str) -> Result<i64, Status> {
+    async fn unpurged_batch(&self, caller: &Caller, id: i64) -> Result<Batch, Status> {
+        let batch = Some(self.own_batch(caller, id).await?).filter(|batch| batch.state != BatchState::Purged);
+        batch.ok_or_else(|| {
+            refusal(Code::FailedPrecondition, "BATCH_PURGED", "the batch has been purged, and only its totals are left")
+        })
+    }
+
+    pub(crate) async fn job_number(&self, batch: &Batch, name: &str) -> Result<i64, Status> {
         check_text("job", name, 200)?;
         let number = match batch.named {
             Some(true) => self.store.job_number(batch.id, name).await?,
@@ -145,22 +208,33 @@ impl Api {
     }
 }
 
+fn copy_to_proto(copy: JobCopy) -> proto::JobCopy {
+    proto::JobCopy {
+        outcome: outcome(&copy).1,
+        result_id: copy.id.0,
+        job: copy.job,
+        host_id: copy.host_id.0,
+        cpu_seconds: copy.cpu_seconds.unwrap_or(0.0).into(),
+        stderr: copy.stderr.unwrap_or_default(),
+        remark: copy.remark.unwrap_or_default(),
+    }
+}
+
 fn status(batch: &Batch, job: Job) -> JobStatus {
     let (state, failure) = match job.state {
         WorkunitState::Open | WorkunitState::Retried if batch.progress.cancelled == 0 => (JobState::Open, ""),
         WorkunitState::Open | WorkunitState::Retried | WorkunitState::Cancelled => (JobState::Cancelled, ""),
         WorkunitState::Done => (JobState::Done, ""),
-        WorkunitState::TooManyErrors => (JobState::Failed, "too many copies failed"),
-        WorkunitState::NoAgreement => (JobState::Failed, "its copies did not agree"),
-        WorkunitState::TooManyCopies => (JobState::Failed, "it used up its copies"),
+        failed => (JobState::Failed, failed.failure().map_or("", |(words, _)| words)),
     };
-    let output = |(digest, spec): (Digest, &muster_model::OutputSpec)| OutputFile {
-        name: spec.name.clone(),
-        size: digest.size,
-        sha256: digest.sha256.to_vec().into(),
+    let output = |(position, digest): (usize, Digest)| {
+        Some(OutputFile {
+            name: batch.settings.outputs.get(position)?.name.clone(),
+            size: digest.size,
+            sha256: digest.sha256.to_vec().into(),
+        })
     };
-    let outputs =
-        Digest::unpack(job.outputs.as_deref().unwrap_or_default()).zip(&batch.settings.outputs).map(output).collect();
+    let outputs = Digest::unpack_placed(job.outputs.as_deref().unwrap_or_default()).filter_map(output).collect();
     JobStatus { number: job.number as u64, name: job.name, state: state.into(), failure: failure.into(), outputs }
 }
 
@@ -183,6 +257,8 @@ fn outcome(copy: &JobCopy) -> (bool, String) {
         (ResultState::Success, Verdict::Inconclusive | Verdict::Invalid, _) => {
             (true, "output differs from another copy's")
         }
+        (_, Verdict::HostFault, _) => (true, "a fault of its host, by the validator"),
+        (ResultState::Success, Verdict::Unusable, _) if copy.remark.is_some() => (true, "refused by the validator"),
         (ResultState::Success, Verdict::Unusable, _) | (ResultState::Error, _, 0) => {
             (true, "output missing, too large or not uploaded")
         }

@@ -6,31 +6,40 @@ mod auth;
 mod batches;
 mod conventions;
 mod diagnosis;
+mod differences;
+mod explanations;
 mod files;
 mod fleet;
+mod hooks;
 mod jobs;
+mod loader;
 mod outputs;
+mod policy;
 mod portal;
+mod preferences;
 mod project;
 mod queues;
 mod settings;
 mod shapes;
 mod standing;
 mod submission;
+mod targets;
 mod versions;
 
 use std::sync::Arc;
 
+pub use hooks::check_validation;
 use muster_files::Files;
 use muster_proto::{
     RefillRequest, access_service_server::AccessServiceServer, app_service_server::AppServiceServer,
     batch_service_server::BatchServiceServer, feeder_service_client::FeederServiceClient,
     file_service_server::FileServiceServer, fleet_service_server::FleetServiceServer,
-    job_service_server::JobServiceServer, portal_service_server::PortalServiceServer,
-    project_service_server::ProjectServiceServer, queue_service_server::QueueServiceServer, stub,
+    job_service_server::JobServiceServer, policy_service_server::PolicyServiceServer,
+    portal_service_server::PortalServiceServer, project_service_server::ProjectServiceServer,
+    queue_service_server::QueueServiceServer, stub,
 };
 use muster_runtime::{Peer, Secret, call, server::Services};
-use muster_store::{Store, catalogue::Snapshot};
+use muster_store::{Store, catalogue::Snapshot, facts::RecentFacts};
 
 pub struct Settings {
     pub store: Store,
@@ -46,13 +55,14 @@ pub struct Api {
     feeder: Peer,
     operator_token: Secret,
     catalogue: Arc<Snapshot>,
+    facts: Arc<RecentFacts>,
 }
 
 /// Gives the public services, and the one for the gateway.
 pub fn start(
     Settings { store, files, feeder, operator_token }: Settings,
 ) -> (Services, PortalServiceServer<portal::Portal>) {
-    let api = Api { store, files, feeder, operator_token, catalogue: Arc::default() };
+    let api = Api { store, files, feeder, operator_token, catalogue: Arc::default(), facts: Arc::default() };
     let mut public = Services::default();
     public.add_public(AccessServiceServer::new(api.clone()));
     public.add_public(stub!(AppServiceServer, api.clone()));
@@ -60,6 +70,7 @@ pub fn start(
     public.add_public(stub!(FileServiceServer, api.clone()));
     public.add_public(FleetServiceServer::new(api.clone()));
     public.add_public(JobServiceServer::new(api.clone()));
+    public.add_public(PolicyServiceServer::new(api.clone()));
     public.add_public(ProjectServiceServer::new(api.clone()));
     public.add_public(QueueServiceServer::new(api.clone()));
     (public, PortalServiceServer::new(portal::Portal::new(api)))

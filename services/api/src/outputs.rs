@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use muster_model::BatchState;
+
 use muster_proto::{FetchOutputsResponse, OutputPiece, WantedOutput};
 use muster_store::batches::Batch;
 use tonic::{Code, Status};
@@ -32,7 +32,7 @@ impl Api {
         batch: Batch,
         wanted: Vec<WantedOutput>,
     ) -> Answer<Outflow<FetchOutputsResponse>> {
-        if batch.state == BatchState::Retired {
+        if batch.is_retired() {
             return Err(retired());
         }
         if wanted.len() > MAX_WANTED {
@@ -50,7 +50,7 @@ impl Api {
             let mut numbers = named.into_iter().chain(0..if offsets.is_empty() { batch.progress.total } else { 0 });
             loop {
                 let page: Vec<i64> =
-                    numbers.by_ref().take(OUTPUTS_PER_MESSAGE / batch.settings.outputs.len()).collect();
+                    numbers.by_ref().take(OUTPUTS_PER_MESSAGE / batch.settings.outputs.len().max(1)).collect();
                 if page.is_empty() {
                     return Ok(());
                 }
@@ -93,7 +93,13 @@ impl Api {
                     }
                     Bytes::new()
                 }
-                (None, None) => return Err(retired()),
+                (None, None) => {
+                    let why = format!(
+                        "the outputs of job {} have been deleted, since its assimilator took them or the batch was retired",
+                        answer.job
+                    );
+                    return Err(refusal(Code::FailedPrecondition, "OUTPUT_GONE", why));
+                }
             };
             pieces.push(piece(small, true));
         }

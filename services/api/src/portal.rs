@@ -92,7 +92,7 @@ impl PortalService for Portal {
         let catalogue = self.api.catalogue.current(&self.api.store).await?;
         let versions = catalogue.apps.iter().flat_map(|app| &app.versions);
         let platforms = versions
-            .filter(|version| version.state != VersionState::Deprecated)
+            .filter(|version| version.state != VersionState::Deprecated && !version.build.variant)
             .map(|version| version.platform.clone());
         Ok(Response::new(DescribeProjectResponse {
             name: catalogue.project_name.clone(),

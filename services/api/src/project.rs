@@ -1,8 +1,10 @@
 //! The project as a whole: its totals, and the audit.
 
+use std::collections::HashSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_model::{Digest, Scope};
-use muster_proto::{project_service_server::ProjectService, *};
+use muster_proto::{feeder_service_client::FeederServiceClient, project_service_server::ProjectService, *};
 use muster_store::audit::{Check, MAX_EXAMPLES};
 use tonic::{Request, Response, Status};
 
@@ -26,7 +28,16 @@ impl ProjectService for Api {
             hosts: totals.hosts as u64,
             transitions_due: totals.transitions_due as u64,
             grants_due: totals.grants_due as u64,
+            deliveries_due: totals.deliveries_due as u64,
+            parked: totals.parked as u64,
         }))
+    }
+
+    async fn list_lanes(&self, request: Request<ListLanesRequest>) -> Answer<ListLanesResponse> {
+        self.authorize(request, &[Scope::Admin]).await?;
+        let cached =
+            muster_runtime::call!(self.feeder, FeederServiceClient::describe_cache, DescribeCacheRequest {}).await?;
+        Ok(Response::new(ListLanesResponse { lanes: cached.lanes }))
     }
 
     async fn list_changes(&self, request: Request<ListChangesRequest>) -> Answer<ListChangesResponse> {
@@ -53,7 +64,20 @@ impl ProjectService for Api {
         // Limits that are newer than the snapshot were not in force at any of its sends.
         let holdings = if view.generation == audit.generation { &audit.holdings[..] } else { &[] };
         audit.checks.push(crate::standing::check_ceilings(&view.tree, holdings));
-        audit.checks.push(self.check_large_files(audit.large_files).await?);
+        let mut missing = self.missing_files(audit.large_files).await?;
+        if !missing.is_empty() {
+            // Some may have been deleted, rightly, since the snapshot.
+            let needed = HashSet::<_>::from_iter(self.store.audit().await?.large_files.into_iter().map(key));
+            missing.retain(|key| needed.contains(key));
+        }
+        let violations = missing.len() as u64;
+        missing.truncate(MAX_EXAMPLES);
+        audit.checks.push(Check {
+            promise: 7,
+            rule: "every large file is in object storage, at its size",
+            violations,
+            examples: missing,
+        });
         audit.checks.sort_by_key(|check| check.promise);
         let check = |Check { promise, rule, violations, examples }| AuditCheck {
             promise,
@@ -66,9 +90,9 @@ impl ProjectService for Api {
 }
 
 impl Api {
-    async fn check_large_files(&self, files: Vec<(Digest, Option<String>)>) -> Result<Check, Status> {
-        let missing = async |(digest, key): (Digest, Option<String>)| {
-            let key = key.unwrap_or_else(|| muster_files::input_key(&digest.sha256));
+    async fn missing_files(&self, files: Vec<(Digest, Option<String>)>) -> Result<Vec<String>, Status> {
+        let missing = async |file: (Digest, Option<String>)| {
+            let (digest, key) = (file.0, key(file));
             match self.files.size(&key).await {
                 Ok(size) if size == digest.size => Ok(None),
                 Ok(_) | Err(muster_files::Error::NotFound) => Ok(Some(key)),
@@ -76,9 +100,10 @@ impl Api {
             }
         };
         let checked = stream::iter(files).map(missing).buffer_unordered(FILES_CHECKED_AT_ONCE);
-        let mut examples: Vec<String> = checked.try_filter_map(|key| std::future::ready(Ok(key))).try_collect().await?;
-        let violations = examples.len() as u64;
-        examples.truncate(MAX_EXAMPLES);
-        Ok(Check { promise: 7, rule: "every large file is in object storage, at its size", violations, examples })
+        Ok(checked.try_filter_map(|key| std::future::ready(Ok(key))).try_collect().await?)
     }
+}
+
+fn key((digest, output): (Digest, Option<String>)) -> String {
+    output.unwrap_or_else(|| muster_files::input_key(&digest.sha256))
 }

@@ -6,13 +6,14 @@ use muster_model::Scope;
 use muster_proto::{queue_service_server::QueueService, *};
 use muster_queues::{Spec, Tree, hadoop};
 use muster_store::{catalogue::View, queues::Checked};
-use serde_json::Value;
+
 use tonic::{Code, Request, Response, Status};
 
 use crate::{
     Api,
     auth::Caller,
     conventions::{Answer, invalid, not_found, refusal},
+    differences::{change, flatten},
 };
 
 #[tonic::async_trait]
@@ -117,18 +118,6 @@ fn in_use(view: &View, queue: muster_model::QueueId) -> Status {
 
 /// Every setting that is set, by queue and name.
 fn settings(tree: &Tree) -> BTreeMap<(String, String), String> {
-    fn flatten(name: String, value: Value, found: &mut impl FnMut(String, String)) {
-        match value {
-            Value::Null => {}
-            Value::Object(fields) => {
-                fields.into_iter().for_each(|(key, value)| {
-                    flatten(format!("{name}.{key}").trim_start_matches('.').into(), value, found)
-                });
-            }
-            Value::String(text) => found(name, text),
-            other => found(name, other.to_string()),
-        }
-    }
     let general = ("settings".to_owned(), serde_json::to_value(Spec { root: Default::default(), ..tree.spec.clone() }));
     let mut all = BTreeMap::new();
     for (path, value) in
@@ -156,11 +145,7 @@ fn differences(old: &Tree, new: &Tree) -> Vec<String> {
             Some(format!("{} {path}", if before.is_some() { '-' } else { '+' }))
         }
         ((path, _), _, None) if !new.contains_key(&(path.clone(), String::new())) => None,
-        ((path, name), before, after) => Some(format!(
-            "  {path} {name}: {} -> {}",
-            before.map_or("unset", |value| value),
-            after.map_or("unset", |value| value)
-        )),
+        ((path, name), before, after) => Some(change(&format!("  {path} {name}"), before, after)),
     };
     std::collections::BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter().filter_map(line).collect()
 }

@@ -8,7 +8,10 @@ use muster_proto as proto;
 use prost_types::{Duration, FieldMask};
 use tonic::Status;
 
-use crate::conventions::{check_name, invalid, masked};
+use crate::{
+    conventions::{check_name, invalid, masked},
+    hooks,
+};
 
 const DEFAULT_NEEDS: Needs = Needs { memory_bytes: 512 << 20, disk_bytes: 1 << 30, fpops: 3_600_000_000_000 };
 const DEFAULT_OUTPUT_BYTES: u64 = 100 << 20;
@@ -17,6 +20,8 @@ const MAX_DEADLINE_SECONDS: i64 = 365 * 86_400;
 const SPARE_SUCCESSES: u32 = 4;
 const SPARE_COPIES: u32 = 10;
 const MAX_FILES: usize = 100;
+const MAX_SIZE_CLASSES: u32 = 10;
+pub const MAX_KEYWORDS: usize = 32;
 const MAX_FPOPS: f64 = 1e18;
 const MAX_RESOURCE_BYTES: u64 = 1 << 50;
 
@@ -35,6 +40,8 @@ pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldM
     follow(&mut rules.copies, rules.quorum);
 
     let (new_rules, new_needs) = (given.replication.unwrap_or_default(), given.resources.unwrap_or_default());
+    let (placement, new_placement) = (app.placement.get_or_insert_default(), given.placement.unwrap_or_default());
+    let (credit, new_credit) = (app.credit.get_or_insert_default(), given.credit.unwrap_or_default());
     macro_rules! take {
         ($($path:literal: $old:expr => $new:expr,)*) => {
             let mut named = masked(mask, [$($path),*])?.into_iter();
@@ -52,6 +59,23 @@ pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldM
         "replication.max_successes": rules.max_successes => new_rules.max_successes,
         "replication.max_copies": rules.max_copies => new_rules.max_copies,
         "replication.distinct": rules.distinct => new_rules.distinct,
+        "replication.adaptive": rules.adaptive => new_rules.adaptive,
+        "validation": app.validation => given.validation,
+        "assimilation": app.assimilation => given.assimilation,
+        "placement.beta": placement.beta => new_placement.beta,
+        "placement.non_cpu_intensive": placement.non_cpu_intensive => new_placement.non_cpu_intensive,
+        "placement.same_version": placement.same_version => new_placement.same_version,
+        "placement.same_hardware": placement.same_hardware => new_placement.same_hardware,
+        "placement.size_classes": placement.size_classes => new_placement.size_classes,
+        "placement.sticky_inputs": placement.sticky_inputs => new_placement.sticky_inputs,
+        "placement.keywords": placement.keywords => new_placement.keywords,
+        "placement.download_rate": placement.download_rate => new_placement.download_rate,
+        "placement.strict_deadline": placement.strict_deadline => new_placement.strict_deadline,
+        "placement.min_own_version": placement.min_own_version => new_placement.min_own_version,
+        "credit.mode": credit.mode => new_credit.mode,
+        "credit.low_average": credit.low_average => new_credit.low_average,
+        "credit.per_job": credit.per_job => new_credit.per_job,
+        "credit.max_runtime_seconds": credit.max_runtime_seconds => new_credit.max_runtime_seconds,
         "resources.fpops": needs.fpops => new_needs.fpops,
         "resources.memory_bytes": needs.memory_bytes => new_needs.memory_bytes,
         "resources.disk_bytes": needs.disk_bytes => new_needs.disk_bytes,
@@ -59,16 +83,18 @@ pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldM
     from_proto(app)
 }
 
-fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
+pub fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
     if app.outputs.len().max(app.inputs.len()) > MAX_FILES {
         return Err(invalid("outputs", format!("an app may have {MAX_FILES} inputs and {MAX_FILES} outputs")));
     }
     if app.outputs.is_empty() {
-        app.outputs.push(proto::AppOutput { name: "stdout".into(), max_bytes: 0 });
+        app.outputs.push(proto::AppOutput { name: "stdout".into(), ..Default::default() });
     }
     encoded_args(&app.args)?;
     let output = |output: proto::AppOutput| match or(output.max_bytes, DEFAULT_OUTPUT_BYTES) {
-        max_bytes @ ..=MAX_FILE_BYTES => Ok(OutputSpec { name: output.name, max_bytes }),
+        max_bytes @ ..=MAX_FILE_BYTES => {
+            Ok(OutputSpec { name: output.name, max_bytes, optional: output.optional, unchecked: output.unchecked })
+        }
         _ => Err(invalid(
             "outputs",
             format!("the output {:?} must be under 2 GiB: BOINC clients cannot upload more", output.name),
@@ -81,9 +107,36 @@ fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
         replication: replication(app.replication.unwrap_or_default())?,
         needs: needs(app.resources, DEFAULT_NEEDS)?,
         deadline_seconds: deadline_seconds(app.deadline)?,
+        placement: app.placement.unwrap_or_default(),
+        validation: app.validation.unwrap_or_default(),
+        credit: app.credit.unwrap_or_default(),
+        assimilation: app.assimilation.unwrap_or_default(),
+        errand: None,
     };
     check_file_names(file_names(&settings))?;
+    check_placement(&settings)?;
+    hooks::check_validation(&settings.validation)?;
+    hooks::check_credit(&settings.credit, &settings.validation)?;
+    hooks::check_assimilation(&settings.assimilation)?;
     Ok(settings)
+}
+
+fn check_placement(AppSettings { placement, inputs, .. }: &AppSettings) -> Result<(), Status> {
+    if let Some(name) = placement.sticky_inputs.iter().find(|name| !inputs.contains(name)) {
+        Err(invalid("sticky_inputs", format!("{name:.80?} cannot be sticky: the app's inputs are {inputs:?}")))
+    } else if placement.size_classes > MAX_SIZE_CLASSES
+        || placement.keywords.len() > MAX_KEYWORDS
+        || proto::Redundancy::try_from(placement.same_hardware).is_err()
+    {
+        Err(invalid(
+            "placement",
+            format!(
+                "an app may have {MAX_SIZE_CLASSES} size classes, {MAX_KEYWORDS} keywords, and a known kind of redundancy"
+            ),
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn deadline_seconds(given: Option<Duration>) -> Result<u32, Status> {
@@ -141,6 +194,7 @@ fn replication(given: proto::Replication) -> Result<Replication, Status> {
         max_successes: or(given.max_successes, copies.saturating_add(SPARE_SUCCESSES)),
         max_copies: or(given.max_copies, copies.saturating_add(SPARE_COPIES)),
         distinct: if given.distinct() == proto::Distinct::Host { Distinct::Host } else { Distinct::Volunteer },
+        adaptive: given.adaptive,
     };
     if quorum > copies || copies > rules.max_successes.min(rules.max_copies) || i64::from(rules.max_copies) >= COPY_SPAN
     {
@@ -169,17 +223,17 @@ pub fn needs(given: Option<proto::Resources>, default: Needs) -> Result<Needs, S
 }
 
 pub fn to_proto(name: &str, settings: &AppSettings) -> proto::App {
-    let Replication { quorum, copies, max_errors, max_successes, max_copies, distinct } = settings.replication;
+    let Replication { quorum, copies, max_errors, max_successes, max_copies, distinct, adaptive } =
+        settings.replication;
     let distinct = match distinct {
         Distinct::Volunteer => proto::Distinct::Volunteer,
         Distinct::Host => proto::Distinct::Host,
     };
     let Needs { memory_bytes, disk_bytes, fpops } = settings.needs;
-    let output = |output: &OutputSpec| proto::AppOutput { name: output.name.clone(), max_bytes: output.max_bytes };
     proto::App {
         name: name.to_owned(),
         inputs: settings.inputs.clone(),
-        outputs: settings.outputs.iter().map(output).collect(),
+        outputs: settings.outputs.iter().map(Into::into).collect(),
         replication: Some(proto::Replication {
             quorum,
             copies,
@@ -187,10 +241,15 @@ pub fn to_proto(name: &str, settings: &AppSettings) -> proto::App {
             max_successes,
             max_copies,
             distinct: distinct.into(),
+            adaptive,
         }),
         resources: Some(proto::Resources { fpops: fpops as f64, memory_bytes, disk_bytes }),
         deadline: duration(settings.deadline_seconds),
         args: settings.args.clone(),
+        placement: Some(settings.placement.clone()),
+        validation: Some(settings.validation.clone()),
+        credit: Some(settings.credit),
+        assimilation: Some(settings.assimilation.clone()),
     }
 }
 
@@ -199,7 +258,10 @@ mod tests {
     use super::*;
 
     fn app() -> proto::App {
-        proto::App { outputs: vec![proto::AppOutput { name: "out".into(), max_bytes: 0 }], ..Default::default() }
+        proto::App {
+            outputs: vec![proto::AppOutput { name: "out".into(), ..Default::default() }],
+            ..Default::default()
+        }
     }
 
     #[test]

@@ -1,24 +1,31 @@
-//! Sorts a batch's jobs into lanes by what they need.
+//! Sorts a batch's jobs into lanes by what they need, and by what else the rules may know of them.
 
 use std::collections::HashMap;
 
-use muster_model::{LaneId, Needs};
+use muster_model::{LaneId, Needs, Traits};
 
 /// A batch has a lane for each of its first so many kinds of job. Further kinds are rounded up, to keep lanes few.
 const MAX_EXACT: usize = 32;
 
+pub type Shape = (Needs, Traits);
+
 #[derive(Default)]
-pub struct Shapes(HashMap<Needs, LaneId>);
+pub struct Shapes(HashMap<Shape, LaneId>);
 
 impl Shapes {
-    /// The lane for a job, or else the needs of the lane that must be added for it.
-    pub fn lane_for(&self, needs: Needs) -> Result<LaneId, Needs> {
-        let exact = self.0.len() < MAX_EXACT || self.0.contains_key(&needs);
-        let shape = if exact { needs } else { rounded(needs) };
+    /// The lane for a job, or else the shape of the lane that must be added for it.
+    pub fn lane_for(&self, mut shape: Shape) -> Result<LaneId, Shape> {
+        if self.0.len() >= MAX_EXACT && !self.0.contains_key(&shape) {
+            shape.0 = rounded(shape.0);
+        }
         self.0.get(&shape).copied().ok_or(shape)
     }
 
-    pub fn add(&mut self, shape: Needs, lane: LaneId) {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn add(&mut self, shape: Shape, lane: LaneId) {
         self.0.insert(shape, lane);
     }
 }
@@ -42,8 +49,8 @@ mod tests {
         let (mut shapes, mut lanes) = (Shapes::default(), Vec::new());
         for n in 1..=1_000_000 {
             let needs = Needs { memory_bytes: n * 4099, disk_bytes: 1000, fpops: 7 };
-            let lane = shapes.lane_for(needs).unwrap_or_else(|shape| {
-                lanes.push(shape);
+            let lane = shapes.lane_for((needs, Traits::default())).unwrap_or_else(|shape| {
+                lanes.push(shape.0);
                 shapes.add(shape, LaneId(lanes.len() as i64));
                 LaneId(lanes.len() as i64)
             });

@@ -24,7 +24,7 @@ fn ledgers(tree: &Tree) -> impl Iterator<Item = Ledger> {
 }
 
 impl Api {
-    async fn books(&self, view: &View) -> Result<Vec<(Ledger, Book)>, Status> {
+    pub(crate) async fn books(&self, view: &View) -> Result<Vec<(Ledger, Book)>, Status> {
         let (lanes, charges) =
             (self.store.lanes(&self.store.lanes_in_demand().await?).await?, self.store.charges().await?);
         let now = muster_runtime::unix_time();
@@ -123,8 +123,15 @@ impl Api {
             .into_iter()
             .flat_map(|app| &app.versions)
             .filter(|version| lanes.iter().any(|lane| lane.admits(version)));
+        let least_slots = |class: &muster_dispatch::PlanClass| {
+            if class.processor().is_gpu() { class.ngpus } else { class.avg_ncpus.max(class.min_ncpus.into()) }
+                .ceil()
+                .max(1.0) as u32
+        };
         let widths =
-            BTreeSet::from_iter(versions.map(|version| (version.build.width.processor, version.build.width.slots)));
+            BTreeSet::from_iter(versions.map(|version| {
+                (version.processor, view.rulebook.classes.get(&version.plan_class).map_or(1, least_slots))
+            }));
         for (ledger, book) in self.books(&view).await?.iter().filter(|(_, book)| book.knows(batch.id)) {
             let Some(&(_, width)) = widths.iter().find(|(processor, _)| *processor == ledger.processor) else {
                 continue;
@@ -138,6 +145,7 @@ impl Api {
             obstacles.extend(book.room(batch.id, width).err().map(|refusal| format!("In {ledger}, {refusal}.")));
         }
         obstacles.extend(self.obstacles(batch).await?);
+        obstacles.extend(self.holdups(batch).await?);
         Ok(ExplainBatchResponse { obstacles, standing })
     }
 }

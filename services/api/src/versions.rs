@@ -1,9 +1,7 @@
 //! App versions, and the key that signs them. The server only ever verifies.
 
 use muster_boinc::keys::PublicKey;
-use muster_model::{
-    AppSettings, Build, Catalogue, Digest, SigningKey, Version, VersionFile, VersionId, VersionState, Width,
-};
+use muster_model::{AppSettings, Build, Catalogue, Digest, SigningKey, Version, VersionFile, VersionId, VersionState};
 use muster_proto::{self as proto, PublishVersionRequest, RotateKeyRequest, SetVersionStateRequest};
 use tonic::{Code, Status};
 
@@ -16,12 +14,8 @@ use crate::{
 };
 
 const MAX_FILES: usize = 200;
-const MAX_FEATURES: usize = 64;
-const MAX_SLOTS: u32 = 4096;
+
 const MAX_NUMBER: u32 = 1_000_000;
-const MAX_PLAN_CLASS_BYTES: usize = 63;
-/// A client takes a plan class with one of these in its name for a kind of version that Muster cannot describe.
-const RESERVED_WORDS: [&str; 3] = ["vbox", "docker", "wsl"];
 
 impl Api {
     pub(crate) async fn publish(
@@ -36,6 +30,7 @@ impl Api {
         loop {
             let catalogue = self.catalogue.current(&self.store).await?;
             let app = app_named(&catalogue, &request.app)?;
+            let given = Version { processor: processor_of(&given, &catalogue)?, ..given.clone() };
             check_file_names(&given, &app.settings)?;
             let keys = if catalogue.code_sign_keys.is_empty() { &keys[..] } else { &catalogue.code_sign_keys };
             if keys.last().is_some_and(|current| current.text != key.to_string()) {
@@ -75,38 +70,24 @@ impl Api {
 
     async fn verified(&self, caller: &Caller, given: proto::AppVersion, key: &PublicKey) -> Result<Version, Status> {
         let state = state_from_proto(given.state());
-        let proto::AppVersion { number, platform, files, plan_class, cpu_features, launched, processor, slots, .. } =
-            given;
-        let processor = if processor.is_empty() { Ok(Default::default()) } else { processor.parse() };
-        let width =
-            Width { processor: processor.map_err(|why: String| invalid("processor", why))?, slots: slots.max(1) };
-        if slots > MAX_SLOTS {
-            return Err(invalid("slots", format!("a task takes at most {MAX_SLOTS} cores or GPUs")));
-        }
+        let proto::AppVersion { number, platform, files, plan_class, launched, variant, .. } = given;
         check_name("platform", &platform)?;
-        if !plan_class.is_empty() || !cpu_features.is_empty() || width != Width::default() {
-            check_name("plan class", &plan_class)?;
-        }
-        if plan_class.len() > MAX_PLAN_CLASS_BYTES || RESERVED_WORDS.iter().any(|word| plan_class.contains(word)) {
+        if variant && (launched || !["intel", "arm"].contains(&&*platform)) || platform == "anonymous" {
             return Err(invalid(
-                "plan_class",
-                format!("a plan class has up to {MAX_PLAN_CLASS_BYTES} bytes, and none of {RESERVED_WORDS:?}"),
+                "platform",
+                "a variant is for \"intel\" or \"arm\" and has no launcher, and no version is for \"anonymous\"",
             ));
         }
-        if !(1 + usize::from(launched)..=MAX_FILES).contains(&files.len())
-            || cpu_features.len() > MAX_FEATURES
-            || number > MAX_NUMBER
-        {
-            let why = format!(
-                "a version has its program, at most {MAX_FILES} files and {MAX_FEATURES} features, and a number up to {MAX_NUMBER}"
-            );
-            return Err(invalid("version", why));
+        if !(1 + usize::from(launched)..=MAX_FILES).contains(&files.len()) || number > MAX_NUMBER {
+            return Err(invalid(
+                "version",
+                format!("a version has its program, at most {MAX_FILES} files, and a number up to {MAX_NUMBER}"),
+            ));
         }
-        cpu_features.iter().try_for_each(|feature| check_name("CPU feature", feature))?;
         let digests = self.digests(caller, files.iter().map(|file| &file.sha256)).await?;
         let verify = |(position, (file, digest)): (usize, (proto::VersionFile, Digest))| {
             check_name("file name", &file.name)?;
-            let executable = file.executable || position == 0;
+            let executable = file.executable || position == 0 && !variant;
             signed(VersionFile { name: file.name, digest, signature: file.signature.into(), executable }, key)
         };
         let files = files.into_iter().zip(digests).enumerate().map(verify).collect::<Result<_, _>>()?;
@@ -116,7 +97,8 @@ impl Api {
             platform,
             plan_class,
             state,
-            build: Build { files, launched, cpu_features, width },
+            build: Build { files, launched, variant },
+            processor: Default::default(),
         })
     }
 
@@ -141,6 +123,9 @@ impl Api {
                 app.versions.iter().filter(named).map(|version| Version { state, ..version.clone() }).collect();
             if versions.is_empty() {
                 return Err(not_found("such version", request.number));
+            }
+            if state != VersionState::Deprecated {
+                versions.iter().try_for_each(|version| processor_of(version, &catalogue).map(drop))?;
             }
             let (ids, platforms): (Vec<_>, Vec<_>) =
                 versions.iter().map(|version| (version.id, &*version.platform)).unzip();
@@ -190,6 +175,17 @@ impl Api {
     }
 }
 
+fn processor_of(version: &Version, view: &muster_store::catalogue::View) -> Result<muster_model::Processor, Status> {
+    let undefined = || {
+        let why = format!(
+            "the plan class {:.80?} is not defined: see `muster policy classes`, or add it to the policy",
+            version.plan_class
+        );
+        refusal(Code::FailedPrecondition, "UNKNOWN_PLAN_CLASS", why)
+    };
+    view.rulebook.classes.get(&version.plan_class).map(|class| class.processor()).ok_or_else(undefined)
+}
+
 pub fn current_key(catalogue: &Catalogue) -> Result<&SigningKey, Status> {
     let none =
         || refusal(Code::FailedPrecondition, "NO_KEY", "the project has no code-signing key until its first app");
@@ -209,7 +205,12 @@ fn signed(file: VersionFile, key: &PublicKey) -> Result<VersionFile, Status> {
 
 /// The file that the client starts is not among those in the working directory.
 pub fn check_file_names(version: &Version, settings: &AppSettings) -> Result<(), Status> {
-    let beside = version.build.files.iter().skip(1).filter(|_| version.state != VersionState::Deprecated);
+    let beside = version
+        .build
+        .files
+        .iter()
+        .skip((!version.build.variant).into())
+        .filter(|_| version.state != VersionState::Deprecated);
     settings::check_file_names(beside.map(|file| &*file.name).chain(settings::file_names(settings)))
 }
 
@@ -238,10 +239,9 @@ pub fn to_proto(version: &Version) -> proto::AppVersion {
         platform: version.platform.clone(),
         files: version.build.files.iter().map(file).collect(),
         plan_class: version.plan_class.clone(),
-        cpu_features: version.build.cpu_features.clone(),
+        variant: version.build.variant,
         launched: version.build.launched,
-        processor: version.build.width.processor.to_string(),
-        slots: version.build.width.slots,
+        processor: version.processor.to_string(),
         state: state.into(),
     }
 }

@@ -1,63 +1,108 @@
-//! The credit service: pays each valid result once, and keeps the totals with the ledger.
+//! The credit service: pays each valid result once, and keeps the totals, hosts' standings and versions' statistics.
+//!
+//! It reads the oldest outcomes and the records that they touch, works out the new records, and writes them unless
+//! another replica has written meanwhile. So no average loses an update, and no lock is held between statements.
 
-use std::time::Duration;
+pub mod bookkeeper;
+mod claims;
+mod combine;
 
-use muster_model::{Credit, ResultId};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use bookkeeper::{Bookkeeper, Terms};
 use muster_proto::{
     GrantRequest, GrantResponse,
     credit_service_server::{CreditService, CreditServiceServer},
 };
 use muster_runtime::{Pass, sweep};
-use muster_store::Store;
+use muster_store::{Store, batches::KnownBatches, catalogue::Snapshot, facts::RecentFacts};
 use tonic::{Request, Response, Status};
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-const SWEEP_LIMIT: usize = 2000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const OUTCOMES_PER_PASS: usize = 2000;
+/// A call leaves a longer backlog to the sweep.
+const PASSES_PER_CALL: usize = 4;
 
-pub struct Ledger(Store);
+pub struct Ledger {
+    store: Store,
+    catalogue: Snapshot,
+    batches: KnownBatches,
+    facts: RecentFacts,
+    /// Two passes side by side would only spoil each other.
+    passing: tokio::sync::Mutex<()>,
+}
 
 pub fn start(store: Store) -> CreditServiceServer<Ledger> {
-    let sweeper = store.clone();
-    sweep("grant overdue credit", SWEEP_INTERVAL, move || {
-        let store = sweeper.clone();
-        async move {
-            let overdue = store.overdue_grants(SWEEP_LIMIT).await?;
-            pay(&store, &overdue).await.map(|paid| Pass::after(paid, SWEEP_LIMIT))
-        }
+    let (catalogue, batches, facts, passing) = Default::default();
+    let ledger = Arc::new(Ledger { store, catalogue, batches, facts, passing });
+    let sweeper = ledger.clone();
+    sweep("grant credit", SWEEP_INTERVAL, move || {
+        let ledger = sweeper.clone();
+        async move { ledger.pass().await }
     });
-    CreditServiceServer::new(Ledger(store))
+    CreditServiceServer::from_arc(ledger)
 }
 
 #[tonic::async_trait]
 impl CreditService for Ledger {
-    async fn grant(&self, request: Request<GrantRequest>) -> Result<Response<GrantResponse>, Status> {
-        pay(&self.0, &request.into_inner().result_ids.into_iter().map(ResultId).collect::<Vec<_>>()).await?;
+    async fn grant(&self, _: Request<GrantRequest>) -> Result<Response<GrantResponse>, Status> {
+        for _ in 0..PASSES_PER_CALL {
+            if self.pass().await? == Pass::Finished {
+                break;
+            }
+        }
         Ok(Response::new(GrantResponse {}))
     }
 }
 
-/// Says how many of `results` were owed anything.
-async fn pay(store: &Store, results: &[ResultId]) -> muster_store::Result<usize> {
-    if results.is_empty() {
-        return Ok(0);
-    }
-    let owed = store.owed(results).await?;
-    store.grant(owed.iter().map(|owed| (owed.result_id, for_estimate(owed.fpops))).collect()).await?;
-    Ok(owed.len())
-}
+impl Ledger {
+    async fn pass(&self) -> muster_store::Result<Pass> {
+        let (_alone, store) = (self.passing.lock().await, &self.store);
+        let due = store.credit_due(OUTCOMES_PER_PASS).await?;
+        let ids =
+            Vec::from_iter(due.result_ids.iter().copied().chain(due.trickles.iter().map(|trickle| trickle.result_id)));
+        if ids.is_empty() {
+            return Ok(Pass::Finished);
+        }
+        let (view, facts) = (self.catalogue.at(store, due.generation).await?, self.facts.get(store).await?);
+        let runs = HashMap::<_, _>::from_iter(store.runs(&ids).await?.into_iter().map(|run| (run.id, run)));
+        let mut terms = HashMap::new();
+        for id in BTreeSet::from_iter(runs.values().map(|run| run.batch_id)) {
+            let batch = self.batches.get(store, id).await?;
+            let (is_errand, deadline) = (batch.settings.errand.is_some(), batch.settings.deadline_seconds.into());
+            terms.insert(
+                id,
+                Terms { app: view.app(batch.app_id).expect("apps are never removed"), is_errand, deadline },
+            );
+        }
 
-/// BOINC's unit: a day at 1 GFLOPS earns 200. The submitter's estimate is used, so no claim of a host can raise it.
-fn for_estimate(fpops: i64) -> Credit {
-    Credit::from_credits(fpops as f64 * 200.0 / 86_400e9)
-}
+        let standings = BTreeSet::from_iter(runs.values().map(|run| (run.host_id, run.version_id)));
+        let earners =
+            BTreeSet::from_iter(runs.values().flat_map(|run| bookkeeper::earners(run, terms[&run.batch_id].app.id)));
+        let versions =
+            BTreeSet::from_iter(terms.values().flat_map(|terms| &terms.app.versions).map(|version| version.id));
+        let mut books =
+            store.books(&Vec::from_iter(standings), &Vec::from_iter(earners), &Vec::from_iter(versions)).await?;
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gigaflops_day_earns_two_hundred() {
-        assert_eq!(for_estimate(86_400_000_000_000).credits(), 200.0);
-        assert_eq!(for_estimate(14_400_000_000_000), Credit(33_333_333));
+        let mut keeper = Bookkeeper {
+            books: &mut books,
+            policy: &view.rulebook.policy,
+            benchmarks: facts.census.benchmarks,
+            now: due.now,
+        };
+        let outcomes = Vec::from_iter(
+            due.result_ids.iter().zip(&due.outcomes).filter_map(|(id, &outcome)| Some((runs.get(id)?, outcome))),
+        );
+        keeper.take_outcomes(&outcomes, |run| terms[&run.batch_id]);
+        keeper.take_trickles(
+            due.trickles
+                .iter()
+                .filter_map(|trickle| runs.get(&trickle.result_id).map(|run| (trickle, run, terms[&run.batch_id]))),
+        );
+        Ok(if store.write_books(&due, &books).await? { Pass::after(ids.len(), OUTCOMES_PER_PASS) } else { Pass::More })
     }
 }

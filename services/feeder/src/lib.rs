@@ -15,9 +15,10 @@ use std::{
 
 use bookmarks::Bookmarks;
 use muster_cache::{Cache, MAX_DEPTH};
-use muster_model::{Holder, LaneId};
+use muster_model::{Holder, Lane, LaneId, Needs, Traits};
 use muster_proto::{
-    ReadOnRequest, ReadOnResponse, RefillRequest, RefillResponse,
+    CachedLane, DescribeCacheRequest, DescribeCacheResponse, JobTraits, ReadOnRequest, ReadOnResponse, RefillRequest,
+    RefillResponse, Resources,
     feeder_service_server::{FeederService, FeederServiceServer},
 };
 use muster_queues::admission;
@@ -93,9 +94,10 @@ impl Feeder {
             ((CACHE_ENTRIES / lanes).clamp(MIN_DEPTH, MAX_DEPTH), TRUSTED_FOR.max(TRUSTED_PER_LANE * lanes as u32));
         let mut closed = BTreeSet::from_iter(ids);
         for lane in self.store.lanes(ids).await? {
-            let head = self.store.lane_head(lane.id, depth).await?;
-            if !head.is_empty() {
-                self.cache.fill(&lane, &head, head.len() < depth, trusted_for).await?;
+            // Jobs with targets are found by index, so the cache need only know that there are some.
+            let head = self.store.lane_head(lane.id, if lane.traits.targeted { 1 } else { depth }).await?;
+            if !head.is_empty() || lane.settings.is_broadcast() && lane.open {
+                self.cache.fill(&lane, if lane.traits.targeted { &[] } else { &head }, depth, trusted_for).await?;
                 closed.remove(&lane.id);
             }
         }
@@ -119,11 +121,47 @@ impl FeederService for Feeder {
     }
 
     async fn read_on(&self, request: Request<ReadOnRequest>) -> Result<Response<ReadOnResponse>, Status> {
-        let ReadOnRequest { lane_id, holder, limit } = request.into_inner();
+        let ReadOnRequest { lane_id, holder, limit, tracks } = request.into_inner();
         if !(1..=MAX_READ_ON).contains(&limit) {
             return Err(Status::invalid_argument(format!("the limit must be 1 to {MAX_READ_ON}")));
         }
-        let found = self.bookmarks.read_on(&self.store, LaneId(lane_id), Holder(holder), limit as usize).await?;
-        Ok(Response::new(ReadOnResponse { workunit_ids: found.into_iter().map(|id| id.0).collect() }))
+        let mut found = ReadOnResponse::default();
+        for track in tracks {
+            let short @ 1.. = limit as usize - found.tracks.len() else { break };
+            let more =
+                self.bookmarks.read_on(&self.store, (LaneId(lane_id), track.into(), Holder(holder)), short).await?;
+            found.workunit_ids.extend(more.into_iter().map(|id| id.0));
+            found.tracks.resize(found.workunit_ids.len(), track);
+        }
+        Ok(Response::new(found))
+    }
+
+    async fn describe_cache(
+        &self,
+        _: Request<DescribeCacheRequest>,
+    ) -> Result<Response<DescribeCacheResponse>, Status> {
+        let (mut lanes, catalogue) = (self.cache.directory().await?.lanes, self.catalogue.current(&self.store).await?);
+        lanes.sort_by_key(|lane| lane.id);
+        let depths = self.cache.depths(&lanes).await?;
+        let describe = |(lane, cached_jobs): (Lane, u64)| {
+            let (Needs { memory_bytes, disk_bytes, fpops }, Traits { size_class, labels, keywords, targeted }) =
+                (lane.needs, lane.traits);
+            CachedLane {
+                id: lane.id.0,
+                batch_id: lane.batch.0,
+                app: catalogue.app(lane.app).map(|app| app.name.clone()).unwrap_or_default(),
+                resources: Some(Resources { fpops: fpops as f64, memory_bytes, disk_bytes }),
+                traits: Some(JobTraits {
+                    size_class,
+                    labels,
+                    keywords,
+                    target: lane.target.map(Into::into),
+                    credit: None,
+                }),
+                targeted,
+                cached_jobs,
+            }
+        };
+        Ok(Response::new(DescribeCacheResponse { lanes: lanes.into_iter().zip(depths).map(describe).collect() }))
     }
 }

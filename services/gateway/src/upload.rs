@@ -52,9 +52,14 @@ pub async fn upload(
     let reply = match read_head(&mut body).await {
         // The client deletes a file that is refused, so one that may only have been garbled is not.
         Err(why) => Ok(Reply::Retry(format!("the request cannot be read: {why}"))),
-        Ok((request, start)) => {
+        Ok((mut request, start)) => {
+            let query = permit.unwrap_or_default();
+            let permit = query.split_once(upload::ALIAS).map_or(&*query, |(permit, name)| {
+                request.rename(name);
+                permit
+            });
             let now = muster_runtime::unix_time() as i64;
-            let allowance = gateway.upload_keys.allowance(&permit.unwrap_or_default(), request.name(), now);
+            let allowance = gateway.upload_keys.allowance(permit, request.name(), now);
             unread += allowance.unwrap_or(0);
             match (allowance, request) {
                 (None, _) => Ok(Reply::Refused("the upload URL is not valid for this file, or has expired".into())),

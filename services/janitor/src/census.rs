@@ -9,7 +9,7 @@ use muster_store::{Page, Result, Store};
 
 const HOSTS_PER_PAGE: i64 = 5000;
 
-pub async fn take(store: Store) -> Result<Pass> {
+pub async fn take(store: &Store) -> Result<Pass> {
     let (mut estimates, mut page) = (BTreeMap::<String, Slots>::new(), Page { after: None, limit: HOSTS_PER_PAGE });
     while let hosts @ [.., last] = &store.census(page).await?[..] {
         page.after = Some(last.id.0.into());

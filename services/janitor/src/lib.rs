@@ -1,48 +1,69 @@
-//! The janitor: slow periodic work that nothing else waits for.
+//! The janitor: slow periodic work that nothing else waits for. Each chore has its own loop, so none holds up another.
 
 mod census;
+mod retention;
+mod speeds;
+mod tails;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use muster_files::Files;
 use muster_runtime::{Pass, sweep};
-use muster_store::Store;
+use muster_store::{
+    Store,
+    catalogue::{Snapshot, View},
+};
+use tonic::Status;
 
-const FOLD_INTERVAL: Duration = Duration::from_secs(3);
-const DISCARD_INTERVAL: Duration = Duration::from_secs(600);
-const CENSUS_INTERVAL: Duration = Duration::from_secs(10);
-const CLEAR_INTERVAL: Duration = Duration::from_secs(3);
-const JOBS_PER_CLEARANCE: usize = 1000;
-
-pub fn start(store: Store, files: Files) {
-    let counter = store.clone();
-    sweep("estimate the fleet", CENSUS_INTERVAL, move || census::take(counter.clone()));
-    let clearer = store.clone();
-    sweep("clear retired batches", CLEAR_INTERVAL, move || clear_retired(clearer.clone(), files.clone()));
-    let folder = store.clone();
-    sweep("fold progress and usage", FOLD_INTERVAL, move || {
-        let store = folder.clone();
-        async move {
-            store.fold_progress().await?;
-            store.compact_usage().await.map(|()| Pass::Finished)
-        }
-    });
-    sweep("discard abandoned submissions", DISCARD_INTERVAL, move || {
-        let store = store.clone();
-        async move {
-            for batch in store.abandoned_batches().await? {
-                store.discard_batch(batch).await?;
-            }
-            muster_store::Result::Ok(Pass::Finished)
-        }
-    });
+struct Janitor {
+    store: Store,
+    files: Files,
+    catalogue: Snapshot,
 }
 
-async fn clear_retired(store: Store, files: Files) -> Result<Pass, tonic::Status> {
-    let Some(clearance) = store.next_clearance(JOBS_PER_CLEARANCE).await? else { return Ok(Pass::Finished) };
-    for key in &clearance.objects {
-        files.delete(key).await?;
+type Chore = Result<Pass, Status>;
+
+pub fn start(store: Store, files: Files) {
+    let janitor = Arc::new(Janitor { store, files, catalogue: Snapshot::default() });
+    macro_rules! every {
+        ($seconds:literal, $job:literal, $chore:ident) => {
+            let own = janitor.clone();
+            sweep($job, Duration::from_secs($seconds), move || {
+                let janitor = own.clone();
+                async move { janitor.$chore().await }
+            });
+        };
     }
-    store.clear(&clearance).await?;
-    Ok(Pass::More)
+    every!(3, "fold progress and usage", fold);
+    every!(10, "estimate the fleet", estimate_pools);
+    every!(10, "measure hosts' speeds", measure_speeds);
+    every!(10, "hasten the ends of batches", hasten_tails);
+    every!(5, "delete spent files", tidy);
+    every!(3, "clear retired batches", clear_retired);
+    every!(5, "purge old batches", purge);
+    every!(600, "discard abandoned submissions", discard_abandoned);
+    retention::sweep_orphans(janitor);
+}
+
+impl Janitor {
+    async fn view(&self) -> Result<Arc<View>, Status> {
+        Ok(self.catalogue.current(&self.store).await?)
+    }
+
+    async fn fold(&self) -> Chore {
+        self.store.fold_progress().await?;
+        self.store.compact_usage().await?;
+        Ok(Pass::Finished)
+    }
+
+    async fn estimate_pools(&self) -> Chore {
+        Ok(census::take(&self.store).await?)
+    }
+
+    async fn discard_abandoned(&self) -> Chore {
+        for batch in self.store.abandoned_batches().await? {
+            self.store.discard_batch(batch).await?;
+        }
+        Ok(Pass::Finished)
+    }
 }

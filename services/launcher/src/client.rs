@@ -8,6 +8,7 @@ const MAILBOX_BYTES: usize = 1024;
 const ORDERS: u64 = 0;
 const HEARTBEAT: u64 = 4 * MAILBOX_BYTES as u64;
 const STATUS: u64 = 5 * MAILBOX_BYTES as u64;
+const TRICKLES: u64 = 6 * MAILBOX_BYTES as u64;
 
 #[derive(Clone, Copy)]
 pub enum Order {
@@ -43,8 +44,16 @@ impl Client {
         let text = format!(
             "<current_cpu_time>{cpu_seconds:.2}</current_cpu_time>\n<checkpoint_cpu_time>0</checkpoint_cpu_time>\n\0"
         );
-        self.0.write_all_at(text.as_bytes(), STATUS + 1)?;
-        self.0.write_all_at(&[1], STATUS)
+        self.put(STATUS, &text)
+    }
+
+    pub fn announce_trickle(&self) -> io::Result<()> {
+        self.put(TRICKLES, "<have_new_trickle_up/>\n\0")
+    }
+
+    fn put(&self, mailbox: u64, text: &str) -> io::Result<()> {
+        self.0.write_all_at(text.as_bytes(), mailbox + 1)?;
+        self.0.write_all_at(&[1], mailbox)
     }
 
     /// Empties a mailbox.

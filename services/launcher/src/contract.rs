@@ -11,6 +11,8 @@ pub const EXECUTABLE: &str = "executable.";
 pub const INPUT: &str = "input.";
 /// The prefix of a file that the program must write.
 pub const OUTPUT: &str = "output.";
+/// The prefix of a file that the program may write.
+pub const OPTIONAL_OUTPUT: &str = "optional.";
 /// The prefix of the launcher's own argument.
 pub const ARGUMENTS: &str = "arguments=";
 

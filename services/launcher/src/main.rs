@@ -6,6 +6,7 @@ mod client;
 #[allow(dead_code, reason = "only the server encodes")]
 mod contract;
 mod family;
+mod messages;
 mod workspace;
 
 use std::{
@@ -24,7 +25,10 @@ use workspace::Workspace;
 const ABORTED: u8 = 194;
 const CHILD_FAILED: u8 = 195;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// The client names a trickle by the second in which it takes it, so two must not come closer than this.
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+/// A program that ends with more messages unsent loses the rest.
+const MAX_LAST_MESSAGES: usize = 30;
 
 fn main() -> ExitCode {
     let status = run().unwrap_or_else(|error| {
@@ -60,11 +64,18 @@ fn run() -> io::Result<Option<u8>> {
         }
         if reported.elapsed() >= REPORT_INTERVAL {
             client.report(family::cpu_seconds())?;
+            messages::exchange(&client)?;
             reported = Instant::now();
         }
     };
     // Whatever the program left running could still change its outputs.
     drop(family);
+    for _ in 0..MAX_LAST_MESSAGES {
+        if !messages::exchange(&client)? {
+            break;
+        }
+        sleep(REPORT_INTERVAL);
+    }
     client.report(family::cpu_seconds())?;
     if status == 0 {
         workspace.hand_over_outputs()?;

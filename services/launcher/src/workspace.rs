@@ -8,13 +8,16 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::contract::{EXECUTABLE, INPUT, OUTPUT, PROGRAM};
+use crate::{
+    contract::{EXECUTABLE, INPUT, OPTIONAL_OUTPUT, OUTPUT, PROGRAM},
+    messages::{INBOX, OUTBOX},
+};
 
 pub struct Workspace {
     folder: PathBuf,
     program: PathBuf,
-    /// Each output's name, and where the client expects it.
-    outputs: Vec<(String, PathBuf)>,
+    /// Each output's name, where the client expects it, and whether it must be there.
+    outputs: Vec<(String, PathBuf, bool)>,
 }
 
 impl Workspace {
@@ -23,17 +26,17 @@ impl Workspace {
             let _ = fs::remove_dir_all(folder);
             fs::create_dir(folder)?;
         }
-        fs::create_dir_all("checkpoint")?;
+        ["checkpoint", INBOX, OUTBOX].into_iter().try_for_each(fs::create_dir_all)?;
         let mut workspace = Self { folder: path::absolute("work")?, program: PathBuf::new(), outputs: Vec::new() };
         for entry in fs::read_dir(".")? {
             let link = entry?.file_name().to_string_lossy().into_owned();
-            let role = [PROGRAM, EXECUTABLE, INPUT, OUTPUT]
+            let role = [PROGRAM, EXECUTABLE, INPUT, OUTPUT, OPTIONAL_OUTPUT]
                 .into_iter()
                 .find_map(|role| Some((role, link.strip_prefix(role)?)));
             let Some((role, name)) = role else { continue };
             let (stored, own) = (resolve(Path::new(&link))?, workspace.folder.join(name));
-            if role == OUTPUT {
-                workspace.outputs.push((name.to_owned(), stored));
+            if role == OUTPUT || role == OPTIONAL_OUTPUT {
+                workspace.outputs.push((name.to_owned(), stored, role == OUTPUT));
                 continue;
             }
             // A copy, because other tasks share the stored file.
@@ -48,7 +51,7 @@ impl Workspace {
 
     pub fn command(&self) -> io::Result<Command> {
         let (stdin, stdout) = (self.folder.join("stdin"), self.folder.join("stdout"));
-        let captures_stdout = self.outputs.iter().any(|(name, _)| name == "stdout");
+        let captures_stdout = self.outputs.iter().any(|(name, ..)| name == "stdout");
         let mut command = Command::new(&self.program);
         command.current_dir(&self.folder);
         command.stdin(if stdin.exists() { File::open(stdin)?.into() } else { Stdio::null() });
@@ -56,12 +59,25 @@ impl Workspace {
         // Copies must agree byte for byte, whatever language and zone their hosts are set to.
         command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").env_remove("LANGUAGE");
         command.env("TMPDIR", path::absolute("tmp")?).env("MUSTER_CHECKPOINT_DIR", path::absolute("checkpoint")?);
+        command.env("MUSTER_INBOX", path::absolute(INBOX)?).env("MUSTER_OUTBOX", path::absolute(OUTBOX)?);
+        // The client writes what it has set aside for the task here.
+        let given = String::from_utf8_lossy(&fs::read("init_data.xml")?).into_owned();
+        let figure =
+            |name: &str| given.split_once(&format!("<{name}>"))?.1.split('<').next()?.trim().parse::<f64>().ok();
+        let cores = (figure("ncpus").unwrap_or(1.0).max(1.0) as u32).to_string();
+        command.env("MUSTER_CORES", &cores).env("OMP_NUM_THREADS", &cores);
+        command.envs(
+            figure("gpu_device_num").filter(|&number| number >= 0.0).map(|number| ("MUSTER_GPU", number.to_string())),
+        );
         Ok(command)
     }
 
     pub fn hand_over_outputs(&self) -> io::Result<()> {
-        for (name, stored) in &self.outputs {
+        for (name, stored, required) in &self.outputs {
             let own = self.folder.join(name);
+            if !own.is_file() && !required {
+                continue;
+            }
             if !own.is_file() {
                 return Err(io::Error::other(format!("the program ended well but did not write its output {name:?}")));
             }

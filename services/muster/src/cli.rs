@@ -2,20 +2,26 @@
 
 mod access;
 mod app;
+mod app_rules;
 mod app_settings;
 mod batch;
 mod connection;
+mod explain;
 mod fetch;
 mod files;
 mod fleet;
+mod hosts;
 mod key;
 mod output;
+mod policy;
+mod preferences;
 mod project;
 mod publish;
 mod queue;
 mod report;
 mod source;
 mod submit;
+mod validator;
 
 use std::{
     io::{Read, Write},
@@ -63,9 +69,19 @@ pub enum Command {
     Pool(queue::PoolCommand),
     /// Say what holds something back
     #[command(subcommand)]
-    Explain(queue::Explain),
+    Explain(explain::Command),
+    /// Manage dispatch settings, limits, plan classes, rules and retention
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Try a validator
+    #[command(subcommand)]
+    Validator(validator::Command),
     /// Show the project's totals
-    Status,
+    Status {
+        /// List the lanes in the job cache instead
+        #[arg(long)]
+        cache: bool,
+    },
     /// Check the stored data against Muster's promises
     Audit,
     /// Show who changed what, newest first
@@ -81,7 +97,10 @@ pub enum Command {
     Account(fleet::AccountCommand),
     /// Manage hosts
     #[command(subcommand)]
-    Host(fleet::HostCommand),
+    Host(hosts::Command),
+    /// Manage teams of volunteers
+    #[command(subcommand)]
+    Team(fleet::TeamCommand),
     /// Manage the code-signing key
     #[command(subcommand)]
     Key(key::Command),
@@ -90,26 +109,27 @@ pub enum Command {
 impl Command {
     pub async fn run(self, options: Options) -> anyhow::Result<()> {
         let output = options.output();
-        // Some key commands are for a machine with no network.
-        if let Self::Key(command) = self {
-            return command.run(&options).await;
-        }
-        let api = &options.connect().await?;
+        let api = async || options.connect().await;
         match self {
-            Self::App(command) => command.run(api, output).await,
-            Self::Submit(submit) => submit.run(api, output).await,
-            Self::Batch(command) => command.run(api, output).await,
-            Self::Queue(command) => command.run(api, output).await,
-            Self::Pool(command) => command.run(api, output).await,
-            Self::Explain(command) => command.run(api, output).await,
-            Self::Status => project::status(api, output).await,
-            Self::Audit => project::audit(api, output).await,
-            Self::Log(limit) => project::log(api, limit, output).await,
-            Self::Token(command) => command.run(api, output).await,
-            Self::Submitter(command) => command.run(api, output).await,
-            Self::Account(command) => command.run(api, output).await,
-            Self::Host(command) => command.run(api, output).await,
-            Self::Key(_) => unreachable!("dealt with above"),
+            // These two can do without a server.
+            Self::Key(command) => command.run(&options).await,
+            Self::Validator(command) => command.run(&options).await,
+            Self::Policy(command) => command.run(&api().await?, output).await,
+            Self::Team(command) => command.run(&api().await?, output).await,
+            Self::Status { cache: true } => project::lanes(&api().await?, output).await,
+            Self::App(command) => command.run(&api().await?, output).await,
+            Self::Submit(submit) => submit.run(&api().await?, output).await,
+            Self::Batch(command) => command.run(&api().await?, output).await,
+            Self::Queue(command) => command.run(&api().await?, output).await,
+            Self::Pool(command) => command.run(&api().await?, output).await,
+            Self::Explain(command) => command.run(&api().await?, output).await,
+            Self::Status { .. } => project::status(&api().await?, output).await,
+            Self::Audit => project::audit(&api().await?, output).await,
+            Self::Log(limit) => project::log(&api().await?, limit, output).await,
+            Self::Token(command) => command.run(&api().await?, output).await,
+            Self::Submitter(command) => command.run(&api().await?, output).await,
+            Self::Account(command) => command.run(&api().await?, output).await,
+            Self::Host(command) => command.run(&api().await?, output).await,
         }
     }
 }

@@ -129,11 +129,16 @@ fn start(
                         store: parts.store()?,
                         validator: parts.peer(Role::Validator)?,
                         credit: parts.peer(Role::Credit)?,
+                        assimilator: parts.peer(Role::Assimilator)?,
                         feeder: parts.peer(Role::Feeder)?,
                     });
                     internal.add_internal(transitioner, &token);
                 }
-                Role::Validator => internal.add_internal(muster_validator::start(), &token),
+                Role::Validator => {
+                    internal.add_internal(muster_validator::start(parts.files()?, parts.scripts()), &token)
+                }
+                Role::Assimilator => internal
+                    .add_internal(muster_assimilator::start(parts.store()?, parts.files()?, parts.scripts()), &token),
                 Role::Credit => internal.add_internal(muster_credit::start(parts.store()?), &token),
                 Role::Janitor => muster_janitor::start(parts.store()?, parts.files()?),
             }

@@ -1,42 +1,31 @@
 //! Finds the volunteer and the host record behind a contact.
 
-use muster_model::{HostDescription, HostId};
-use muster_proto::ContactRequest;
-use muster_store::hosts::{Caller, Claim, KnownHost};
+use muster_model::HostId;
+use muster_proto::{ContactRequest, HostInfo};
+use muster_store::hosts::{Caller, Claim};
 use tonic::Status;
 
 use crate::Scheduler;
 
-pub struct Identity {
-    pub caller: Caller,
-    pub host: KnownHost,
-    /// The client must be told its id, and will then count its attempts from 0.
-    pub assigned: bool,
-}
-
 impl Scheduler {
-    pub(crate) async fn identify(
-        &self,
-        request: &ContactRequest,
-        description: &HostDescription,
-    ) -> Result<Identity, Status> {
+    /// Also says whether the client must be told its id, after which it counts its attempts from 0.
+    pub(crate) async fn identify(&self, request: &ContactRequest, info: &HostInfo) -> Result<(Caller, bool), Status> {
         let claimed = HostId(request.host_id);
         let mut caller = self.caller(&request.account_key, claimed).await?;
         // A count that steps back means two machines share one state file. Each needs its own record.
-        let (host, assigned) = match caller.host.take().filter(|host| request.sequence >= host.sequence) {
-            Some(host) => (host, false),
-            None => {
-                // Finding it by CPID gives a host its tasks back after a lost first reply or a detach.
-                let id = self.store.find_or_add_host(caller.volunteer, claimed, description).await?;
-                caller = self.caller(&request.account_key, id).await?;
-                let host = caller.host.take();
-                (host.ok_or_else(|| Status::unavailable("the host's record has gone"))?, true)
+        let assigned = caller.host.id == HostId(0) || request.sequence < caller.host.sequence;
+        if assigned {
+            // Finding it by CPID gives a host its tasks back after a lost first reply or a detach.
+            let id = self.store.find_or_add_host(caller.volunteer, claimed, info).await?;
+            caller = self.caller(&request.account_key, id).await?;
+            if caller.host.id != id {
+                return Err(Status::unavailable("the host's record has gone"));
             }
-        };
-        if host.fingerprint != description.fingerprint() {
-            self.store.describe_host(host.id, description).await?;
         }
-        Ok(Identity { caller, host, assigned })
+        if !caller.host.is_described_by(info) {
+            self.store.describe_host(caller.host.id, info).await?;
+        }
+        Ok((caller, assigned))
     }
 
     async fn caller(&self, account_key: &str, host: HostId) -> Result<Caller, Status> {

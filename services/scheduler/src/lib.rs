@@ -1,6 +1,6 @@
 //! The scheduler: identifies a host, takes its reports, and chooses and sends its work.
 //!
-//! `rules` decides; the other modules read and write. A contact normally costs one read and one commit in Postgres
+//! `rules` and `muster_dispatch` decide; the other modules read and write. A contact normally costs one read and one commit in Postgres
 //! and one script in Redis, and concurrent contacts share the first two.
 
 mod contact;
@@ -11,6 +11,7 @@ mod plan;
 mod reconcile;
 mod rules;
 mod standing;
+mod sticky;
 mod work;
 
 use std::{sync::Arc, time::Duration};
@@ -27,7 +28,8 @@ use muster_runtime::{Grouper, Outbox, Peer, call};
 use muster_store::{
     Store,
     catalogue::Snapshot,
-    contacts::Sent,
+    contacts::Won,
+    facts::RecentFacts,
     hosts::{Caller, Claim},
 };
 use tonic::{Request, Response, Status};
@@ -46,8 +48,9 @@ pub struct Settings {
 pub struct Scheduler {
     store: Store,
     catalogue: Snapshot,
+    facts: RecentFacts,
     identify: Grouper<Claim, Option<Caller>>,
-    commit: Grouper<standing::Write, Vec<(usize, Sent)>>,
+    commit: Grouper<standing::Write, Won>,
     lanes: dispatch::Lanes,
     due: Outbox,
     idle_poll: Duration,
@@ -59,6 +62,7 @@ pub fn start(
     let (reader, writer) = (store.clone(), store.clone());
     let scheduler = Scheduler {
         catalogue: Snapshot::default(),
+        facts: RecentFacts::default(),
         identify: Grouper::new(MAX_CONTACTS_PER_GROUP, move |claims: Arc<[Claim]>| {
             let store = reader.clone();
             async move { Ok(store.identify(&claims).await?) }

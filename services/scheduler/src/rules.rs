@@ -1,7 +1,8 @@
-//! The scheduler's rules, as pure functions. All that a host says is a claim, and is bounded before use.
+//! The rules of a contact, as pure functions; those that choose work are in `muster_dispatch`.
+//! All that a host says is a claim, and is bounded before use.
 
-mod fit;
+mod keys;
 mod reports;
 
-pub use fit::*;
+pub use keys::*;
 pub use reports::*;

@@ -14,7 +14,7 @@ use muster_queues::{Book, Ledger, Load};
 use muster_store::{
     Store,
     catalogue::View,
-    contacts::{ContactWrite, Sent, Slot},
+    contacts::{ContactWrite, Slot, Won},
 };
 use tonic::Status;
 
@@ -27,6 +27,8 @@ const LIFETIME_PER_READ_TIME: u32 = 200;
 pub struct Directory {
     pub version: String,
     pub batches: HashMap<BatchId, Vec<Arc<Lane>>>,
+    /// Those of them that are open broadcasts.
+    pub broadcasts: Vec<Arc<Lane>>,
 }
 
 #[derive(Default)]
@@ -98,7 +100,7 @@ pub struct Write {
     pub standing: Option<Arc<Standing>>,
 }
 
-pub async fn commit(store: Store, writes: Arc<[Write]>) -> Result<Vec<Vec<(usize, Sent)>>, Status> {
+pub async fn commit(store: Store, writes: Arc<[Write]>) -> Result<Vec<Won>, Status> {
     let contacts = Vec::from_iter(writes.iter().map(|write| write.contact.clone()));
     let sending = writes.iter().filter(|write| !write.contact.claims.is_empty() || write.contact.reserve.is_some());
     let newest = sending

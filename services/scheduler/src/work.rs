@@ -1,86 +1,128 @@
 //! The tasks gathered for one reply, and what the host wants beyond them.
 
-use muster_model::{Digest, Lane, LaneId, Needs, Version, VersionId, workunit_name};
-use muster_proto::{ExpectedOutput, SignedFile, Task, TaskGroup};
-use muster_store::{catalogue::View, contacts::Sent};
-
-use crate::rules::{Appetite, Machine};
+use muster_dispatch::{Applicant, Budget, Fit, Program};
+use muster_model::{Digest, Errand, Lane, LaneId, Version, VersionId, workunit_name};
+use muster_proto::{ExpectedOutput, SignedFile, StickyFile, Task, TaskGroup, Usage, Variant};
+use muster_store::contacts::Sent;
 
 pub struct Work<'a> {
-    pub catalogue: &'a View,
-    pub machine: &'a Machine<'a>,
-    pub appetite: Appetite,
+    pub host: &'a Applicant<'a>,
+    pub budget: Budget,
+    /// The files that transfers have the host delete.
+    pub deletions: Vec<String>,
+    sticky_files: &'a [StickyFile],
     groups: Vec<(LaneId, VersionId, TaskGroup)>,
 }
 
 impl<'a> Work<'a> {
-    pub fn new(catalogue: &'a View, machine: &'a Machine<'a>, appetite: Appetite) -> Self {
-        Self { catalogue, machine, appetite, groups: Vec::new() }
+    pub fn new(host: &'a Applicant<'a>, budget: Budget, sticky_files: &'a [StickyFile]) -> Self {
+        Self { host, budget, sticky_files, deletions: Vec::new(), groups: Vec::new() }
     }
 
-    pub fn wants_more(&self) -> bool {
-        self.appetite.asks() && self.appetite.max_tasks > 0
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
     }
 
-    pub fn version(&self, lane: &Lane, id: VersionId) -> Option<&'a Version> {
-        self.catalogue.app(lane.app)?.versions.iter().rfind(|version| version.id == id)
+    /// The terms of a task that the host was sent before.
+    pub fn fit_again(&self, lane: &Lane, version: VersionId) -> Option<Fit<'a>> {
+        let app = self.host.catalogue.app(lane.app)?;
+        Some(self.host.terms(lane, app, self.host.offer_again(app, version)?))
     }
 
-    /// Adds a task that the host does not have.
-    pub fn add(&mut self, lane: &Lane, version: &Version, sent: Sent) {
-        self.appetite.take(1, self.machine, Needs { fpops: sent.fpops as u64, ..lane.needs }, version.build.width);
-        self.repeat(lane, version, sent);
+    /// Adds a new task.
+    pub fn add(&mut self, lane: &Lane, fit: &Fit, sent: Sent) {
+        let seconds = fit.seconds * sent.fpops as f64 / lane.needs.fpops as f64;
+        self.budget.take(self.host, lane, &Fit { seconds, ..*fit }, 1);
+        self.repeat(lane, fit, sent);
     }
 
-    /// Adds a task that takes up none of the host's appetite, because it has it already.
-    pub fn repeat(&mut self, lane: &Lane, version: &Version, sent: Sent) {
+    /// Adds a task that the host has lost.
+    pub fn restore(&mut self, lane: &Lane, fit: &Fit, sent: Sent) {
+        self.budget.fill(self.host, lane, fit, 1);
+        self.repeat(lane, fit, sent);
+    }
+
+    /// Adds a task that takes up none of the host's budget, because it has it already.
+    pub fn repeat(&mut self, lane: &Lane, fit: &Fit, sent: Sent) {
         let task = Task {
             name: sent.task.to_string(),
             workunit_name: workunit_name(sent.task.id.workunit(), lane.salt),
             arguments: sent.arguments,
             inputs: Digest::unpack(&sent.inputs).map(Into::into).collect(),
-            fpops: sent.fpops as f64,
-            // Estimates are often far out, so only a task that cannot meet its deadline is stopped.
-            fpops_limit: (self.machine.flops(version.build.width) * f64::from(lane.settings.deadline_seconds))
-                .max(10.0 * sent.fpops as f64),
-            deadline: sent.deadline,
+            fpops: sent.fpops as f64 * fit.estimate_scale(),
+            fpops_limit: fit.fpops_limit(lane, self.host),
+            deadline: sent.deadline - self.host.rulebook.policy.deadlines.grace.as_secs() as i64,
         };
-        match self.groups.iter_mut().rfind(|group| (group.0, group.1) == (lane.id, version.id)) {
+        if let Some(Errand::Delete(name)) = &lane.settings.errand {
+            self.deletions.push(name.clone());
+        }
+        match self.groups.iter_mut().rfind(|group| (group.0, group.1) == (lane.id, fit.offer.id)) {
             Some((.., group)) => group.tasks.push(task),
-            None => self.groups.extend(self.group(lane, version, task).map(|group| (lane.id, version.id, group))),
+            None => self.groups.push((lane.id, fit.offer.id, TaskGroup { tasks: vec![task], ..self.group(lane, fit) })),
         }
     }
 
-    fn group(&self, lane: &Lane, version: &Version, first: Task) -> Option<TaskGroup> {
-        let app = self.catalogue.app(lane.app)?;
-        let program = version.build.files.iter().map(|file| SignedFile {
-            name: file.name.clone(),
-            digest: Some(file.digest.into()),
-            signature: file.signature.clone().into(),
-            executable: file.executable,
+    fn group(&self, lane: &Lane, fit: &Fit) -> TaskGroup {
+        let (program, variant) = match fit.offer.program {
+            Program::Variant { wrapper, variant } => (
+                Program::Published(wrapper),
+                Some(Variant { plan_class: variant.plan_class.clone(), files: files(variant) }),
+            ),
+            other => (other, None),
+        };
+        let ((version, platform, plan_class), usage, settings) = (program.identity(), &fit.offer.usage, &lane.settings);
+        // A client waits for ever to upload a file that it does not know. Asked for nothing, it reports, and the job fails.
+        let is_missing = matches!(&settings.errand, Some(Errand::Get(name)) if self.sticky_files.iter().all(|file| file.name != *name));
+        let outputs = settings.outputs.iter().filter(|_| !is_missing).map(|output| ExpectedOutput {
+            name: output.name.clone(),
+            max_bytes: output.max_bytes,
+            optional: output.optional,
         });
-        let outputs = lane.settings.outputs.iter();
-        Some(TaskGroup {
-            app: app.name.clone(),
-            version: version.number,
-            platform: version.platform.clone(),
-            program: program.collect(),
-            flops: self.machine.flops(version.build.width),
-            processor: version.build.width.processor.to_string(),
-            slots: version.build.width.slots,
-            memory_bytes: lane.needs.memory_bytes,
+        TaskGroup {
+            app: fit.app.name.clone(),
+            version,
+            platform: if program == Program::None { self.host.platform() } else { platform }.into(),
+            plan_class: plan_class.into(),
+            program: program.version().map(files).unwrap_or_default(),
+            launched: program.version().is_some_and(|version| version.build.launched),
+            own_program: matches!(program, Program::Own(_)),
+            variant,
+            usage: Some(Usage {
+                cpus: usage.cpus,
+                gpus: usage.gpus,
+                gpu_kind: usage.gpu.map(|gpu| gpu.kind.clone()).unwrap_or_default(),
+                gpu_memory_bytes: usage.gpu_memory_bytes,
+                flops: fit.offer.flops,
+                command_line: usage.command_line(),
+            }),
+            non_cpu_intensive: fit.app.settings.placement.non_cpu_intensive,
+            memory_bytes: usage.memory_bytes.unwrap_or(lane.needs.memory_bytes),
             disk_bytes: lane.needs.disk_bytes,
-            input_names: lane.settings.inputs.clone(),
-            outputs: outputs
-                .map(|output| ExpectedOutput { name: output.name.clone(), max_bytes: output.max_bytes })
-                .collect(),
-            tasks: vec![first],
-            plan_class: version.plan_class.clone(),
-            launched: version.build.launched,
-        })
+            input_names: settings.inputs.clone(),
+            sticky_inputs: settings.placement.sticky_inputs.clone(),
+            outputs: outputs.collect(),
+            keywords: [&settings.placement.keywords[..], &lane.traits.keywords].concat(),
+            transferred_file: match &settings.errand {
+                Some(Errand::Put(name) | Errand::Get(name)) => name.clone(),
+                _ => String::new(),
+            },
+            tasks: Vec::new(),
+        }
     }
 
     pub fn into_groups(self) -> Vec<TaskGroup> {
         self.groups.into_iter().map(|(.., group)| group).collect()
     }
+}
+
+fn files(version: &Version) -> Vec<SignedFile> {
+    let files = version.build.files.iter();
+    files
+        .map(|file| SignedFile {
+            name: file.name.clone(),
+            digest: Some(file.digest.into()),
+            signature: file.signature.clone().into(),
+            executable: file.executable,
+        })
+        .collect()
 }

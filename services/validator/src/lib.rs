@@ -1,110 +1,131 @@
-//! The validator: finds a quorum among a workunit's outputs. Stateless.
+//! The validator: finds a quorum among a workunit's copies. Stateless.
 //!
-//! Outputs are compared by the digests that the gateway computed from the uploaded bytes, never by what a host reports.
+//! It goes by the stored bytes, or the digests that the gateway computed from them, and never by what a host reports.
 
+mod comparisons;
+mod examiner;
+pub mod quorum;
+
+pub use examiner::Examiner;
+use muster_files::Files;
+use muster_hooks::{Scripts, Servers, Setback, Stage};
 use muster_proto::{
-    Candidate, Case, JudgeRequest, JudgeResponse, Ruling, Verdict, stub,
+    Candidate, Case, Finding, JudgeRequest, JudgeResponse, Quality, Ruling, Validation, Verdict, stub,
     validator_service_server::{ValidatorService, ValidatorServiceServer},
 };
 use tonic::{Request, Response, Status};
 
-pub struct Validator;
+pub struct Validator {
+    files: Files,
+    scripts: Scripts,
+    servers: Servers,
+}
 
-pub fn start() -> ValidatorServiceServer<Validator> {
-    stub!(ValidatorServiceServer, Validator)
+pub fn start(files: Files, scripts: Scripts) -> ValidatorServiceServer<Validator> {
+    stub!(ValidatorServiceServer, Validator { files, scripts, servers: Servers::default() })
 }
 
 #[tonic::async_trait]
 impl ValidatorService for Validator {
     async fn judge(&self, request: Request<JudgeRequest>) -> Result<Response<JudgeResponse>, Status> {
-        Ok(Response::new(JudgeResponse { rulings: request.get_ref().cases.iter().map(judge).collect() }))
+        let mut rulings = Vec::new();
+        for case in &request.get_ref().cases {
+            rulings.push(match &case.validation {
+                None => by_digests(case),
+                Some(validation) => self.by_content(case, validation).await.unwrap_or_else(|setback| match setback {
+                    Setback::Later(later) => Ruling { later, ..Ruling::default() },
+                    Setback::Fault(fault) => Ruling { fault, ..Ruling::default() },
+                }),
+            });
+        }
+        Ok(Response::new(JudgeResponse { rulings }))
     }
 }
 
-fn judge(case: &Case) -> Ruling {
-    let is_usable = |candidate: &&Candidate| candidate.outputs.len() == case.output_count as usize;
-    let usable: Vec<&Candidate> = case.candidates.iter().filter(is_usable).collect();
-    let chosen = if case.canonical.is_none() { choose(&usable, case.quorum as usize) } else { None };
-    let answer = case.canonical.as_ref().or(chosen);
-    let verdict = |candidate| match answer {
-        _ if !is_usable(&candidate) => Verdict::Unusable,
-        None => Verdict::Inconclusive,
-        Some(answer) if answer.outputs == candidate.outputs => Verdict::Valid,
-        Some(_) => Verdict::Invalid,
-    };
+fn is_whole(case: &Case, copy: &Candidate) -> bool {
+    copy.outputs.len() == case.outputs.len()
+        && case.outputs.iter().zip(&copy.outputs).all(|(spec, file)| spec.optional || file.digest.is_some())
+}
+
+fn same_digests(case: &Case, a: &Candidate, b: &Candidate) -> bool {
+    case.outputs
+        .iter()
+        .zip(a.outputs.iter().zip(&b.outputs))
+        .all(|(spec, (a, b))| spec.unchecked || a.digest == b.digest)
+}
+
+/// The candidates, and then the canonical copy if there is one.
+fn copies(case: &Case) -> impl Iterator<Item = &Candidate> {
+    case.candidates.iter().chain(&case.canonical)
+}
+
+fn ruling(case: &Case, qualities: &[Quality], agree: impl Fn(usize, usize) -> bool) -> Ruling {
+    let (verdicts, chosen) = quorum::rule(case.quorum as usize, qualities, case.canonical.is_some(), agree);
     Ruling {
-        verdicts: case.candidates.iter().map(|candidate| verdict(candidate).into()).collect(),
-        canonical_result_id: chosen.map(|candidate| candidate.result_id),
+        verdicts: verdicts.into_iter().map(i32::from).collect(),
+        canonical_result_id: chosen.map(|at| case.candidates[at].result_id),
+        ..Ruling::default()
     }
 }
 
-/// The earliest of the largest set of candidates that agree, if they are more than half a quorum and no other set is
-/// as large. With a quorum of one nothing is checked, so the first will do.
-fn choose<'a>(usable: &[&'a Candidate], quorum: usize) -> Option<&'a Candidate> {
-    let support = |candidate: &Candidate| usable.iter().filter(|other| other.outputs == candidate.outputs).count();
-    let most = usable.iter().map(|candidate| support(candidate)).max()?;
-    let leaders: Vec<_> = usable.iter().filter(|candidate| support(candidate) == most).collect();
-    let undisputed = leaders.len() == most || quorum == 1;
-    (usable.len() >= quorum && most > quorum / 2 && undisputed).then(|| *leaders[0])
+fn by_digests(case: &Case) -> Ruling {
+    let qualities = Vec::from_iter(
+        case.candidates.iter().map(|copy| if is_whole(case, copy) { Quality::Unspecified } else { Quality::Bad }),
+    );
+    let copies = Vec::from_iter(copies(case));
+    ruling(case, &qualities, |a, b| same_digests(case, copies[a], copies[b]))
 }
 
-#[cfg(test)]
-mod tests {
-    use muster_model::Digest;
-    use proptest::prelude::*;
-
-    use super::*;
-
-    /// A letter is an output; a dash is a missing one.
-    fn candidates(outputs: &str) -> Vec<Candidate> {
-        let digest = |letter: u8| (letter != b'-').then(|| Digest::of(&[letter]).into());
-        (0..)
-            .zip(outputs.bytes())
-            .map(|(result_id, letter)| Candidate { result_id, outputs: Vec::from_iter(digest(letter)) })
-            .collect()
-    }
-
-    fn ruling(quorum: u32, canonical: &str, outputs: &str) -> (String, Option<i64>) {
-        let case =
-            Case { quorum, output_count: 1, candidates: candidates(outputs), canonical: candidates(canonical).pop() };
-        let ruling = judge(&case);
-        let letter = |verdict| match verdict {
-            Verdict::Valid => 'v',
-            Verdict::Invalid => 'x',
-            Verdict::Inconclusive => '?',
-            Verdict::Unusable | Verdict::Unspecified => '-',
+impl Validator {
+    async fn by_content(&self, case: &Case, validation: &Validation) -> Result<Ruling, Setback> {
+        let (stage, names) = (Stage::new()?, Vec::from_iter(case.outputs.iter().map(|output| output.name.clone())));
+        let examiner = Examiner {
+            validation,
+            outputs: &case.outputs,
+            scripts: &self.scripts,
+            servers: &self.servers,
+            folder: stage.path(),
         };
-        (ruling.verdicts().map(letter).collect(), ruling.canonical_result_id)
-    }
-
-    #[test]
-    fn quorums() {
-        for (case, quorum, canonical, outputs, verdicts, chosen) in [
-            ("two agree", 2, "", "aa", "vv", Some(0)),
-            ("two differ", 2, "", "ab", "??", None),
-            ("the wrong one loses", 2, "", "baa", "xvv", Some(1)),
-            ("a tie settles nothing", 2, "", "abba", "????", None),
-            ("the larger side wins", 2, "", "aabbb", "xxvvv", Some(2)),
-            ("missing outputs do not agree", 2, "", "--", "--", None),
-            ("a missing output does not make up the number", 3, "", "aa-", "??-", None),
-            ("two of three", 3, "", "aba", "vxv", Some(0)),
-            ("two of four are too few", 4, "", "aabc", "????", None),
-            ("alone", 1, "", "ab", "vx", Some(0)),
-            ("late copies meet the answer", 2, "a", "bba", "xxv", None),
-        ] {
-            assert_eq!(ruling(quorum, canonical, outputs), (verdicts.into(), chosen), "{case}");
+        let mut local = Vec::new();
+        for copy in copies(case) {
+            local.push(stage.add(&self.files, &case.job, &names, copy).await?);
         }
-    }
 
-    proptest! {
-        #![proptest_config(muster_model::seeded())]
-
-        #[test]
-        fn order_does_not_change_verdicts(quorum in 2..5_u32, outputs in "[abc-]{0,7}") {
-            let (forward, chosen) = ruling(quorum, "", &outputs);
-            let (backward, _) = ruling(quorum, "", &outputs.chars().rev().collect::<String>());
-            prop_assert_eq!(&forward, &backward.chars().rev().collect::<String>());
-            prop_assert_eq!(chosen.is_some(), forward.matches('v').count() > quorum as usize / 2);
+        let mut findings = Vec::new();
+        for (copy, local) in case.candidates.iter().zip(&local) {
+            findings.push(match local {
+                _ if !copy.failed && !is_whole(case, copy) => {
+                    Finding { quality: Quality::Bad.into(), ..Finding::default() }
+                }
+                Some(local) => examiner.check(local).await?,
+                None => Finding::default(),
+            });
         }
+        let quality = |(copy, finding): (&Candidate, &Finding)| {
+            if copy.failed && finding.quality() != Quality::HostFault { Quality::Bad } else { finding.quality() }
+        };
+        let qualities = Vec::from_iter(case.candidates.iter().zip(&findings).map(quality));
+
+        let (copies, mut agreeing, mut unknown) = (Vec::from_iter(copies(case)), Vec::new(), Vec::new());
+        for (a, b) in quorum::pairs(&qualities, case.canonical.is_some()) {
+            let agree = match (&local[a], &local[b]) {
+                (Some(first), Some(second)) => examiner.compare(first, second).await?,
+                _ => {
+                    unknown.push(a);
+                    same_digests(case, copies[a], copies[b])
+                }
+            };
+            agreeing.extend(agree.then_some((a, b)));
+        }
+        let mut ruling = ruling(case, &qualities, |a, b| agreeing.contains(&(a, b)));
+        for (at, verdict) in ruling.verdicts.iter_mut().enumerate() {
+            // Other bytes might have agreed, had the files still been there to compare.
+            if *verdict == Verdict::Invalid as i32 && unknown.contains(&at)
+                || *verdict == Verdict::Unusable as i32 && copies[at].failed
+            {
+                *verdict = Verdict::Unchecked.into();
+            }
+        }
+        Ok(Ruling { findings, ..ruling })
     }
 }

@@ -1,20 +1,15 @@
 //! Writes scheduler replies.
 
-use std::{collections::HashSet, fmt::Display};
+mod work;
 
-use muster_launcher as launcher;
-use muster_proto::{ContactResponse, ExpectedOutput, FileDigest, SignedFile, Task, TaskGroup};
+use std::fmt::Display;
 
-use crate::{
-    command_line,
-    keys::HexBlock,
-    write::{Hex, Xml},
-};
+use muster_proto::{ContactResponse, FileDigest, Preferences, Trickle};
+
+use crate::{keys::HexBlock, write::Xml};
 
 /// Clients ignore parts of a reply from a server that they take to be older.
 const SCHEDULER_VERSION: u32 = 803;
-/// Has the client talk to programs through a mapped file, as every BOINC library since 6.0 expects.
-const API_VERSION: &str = "7.20.0";
 
 /// Where a client is to move files.
 pub trait Links {
@@ -39,8 +34,25 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
             xml.leaf("userid", account.id);
             xml.leaf("user_name", &account.name);
             xml.leaf("user_total_credit", account.credit);
+            xml.leaf("user_expavg_credit", account.recent_credit);
+            xml.leaf("teamid", account.team_id);
+            xml.leaf("team_name", &account.team_name);
         }
         xml.leaf("host_total_credit", reply.host_credit);
+        xml.leaf("host_expavg_credit", reply.host_recent_credit);
+        if let Some(chosen) = &reply.preferences {
+            xml.leaf("host_venue", &reply.venue);
+            preferences(xml, chosen);
+        }
+        reply.unused_processors.iter().for_each(|kind| xml.leaf("no_rsc_apps", kind));
+        reply.delete_files.iter().for_each(|name| xml.leaf("delete_file_info", name));
+        if reply.send_workload {
+            xml.flag("send_full_workload");
+        }
+        if reply.trickles_acknowledged {
+            xml.flag("message_ack");
+        }
+        reply.trickles.iter().for_each(|message| trickle(xml, message));
         if let Some(id) = reply.new_host_id {
             xml.leaf("hostid", id);
         }
@@ -51,6 +63,7 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
             xml.element("code_sign_key_signature", |xml| xml.text(HexBlock(&reply.key_endorsement)));
         }
         reply.messages.iter().for_each(|text| message(xml, "low", text));
+        reply.notices.iter().for_each(|text| message(xml, "notice", text));
         for (element, names) in [
             ("result_ack", &reply.acknowledged),
             ("result_abort", &reply.abort),
@@ -58,18 +71,50 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
         ] {
             names.iter().for_each(|name| xml.element(element, |xml| xml.leaf("name", name)));
         }
-        let (mut versions, mut inputs) = (HashSet::new(), HashSet::new());
-        for group in &reply.work {
-            if versions.insert((&group.app, group.version, &group.platform, &group.plan_class)) {
-                version(xml, group, links);
-            }
-            for task in &group.tasks {
-                task.inputs.iter().filter(|file| inputs.insert(&file.sha256)).for_each(|file| input(xml, file, links));
-                workunit(xml, group, task);
-                result(xml, group, task, links);
-            }
-        }
+        work::write(xml, &reply.work, links);
     })
+}
+
+fn preferences(xml: &mut Xml, chosen: &Preferences) {
+    xml.element("project_preferences", |xml| {
+        xml.leaf("resource_share", chosen.resource_share.unwrap_or(100.0));
+        for name in &chosen.refused_processors {
+            let gpu = crate::GPU_KINDS.iter().find(|kind| kind.processor == name).map(|kind| kind.reply_type);
+            gpu.or((name == "cpu").then_some("CPU")).into_iter().for_each(|kind| xml.leaf("no_rsc", kind));
+        }
+        xml.element("project_specific", |xml| {
+            chosen
+                .values
+                .iter()
+                .filter(|(name, _)| is_preference_name(name))
+                .for_each(|(name, value)| xml.leaf(name, value))
+        });
+    });
+}
+
+/// Whether a preference can be an element of this name without the client's acting on it.
+pub fn is_preference_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && !["app_file", "project_specific", "project_preferences", "venue"].contains(&name)
+}
+
+/// Whether a text reaches a task unchanged. The client takes its lines as they are, but for those with its own tags.
+pub fn is_trickle_text(text: &str) -> bool {
+    text.len() <= crate::request::MAX_TRICKLE_BYTES
+        && !["\0", "</trickle_down>", "<result_name>", "<time>"].iter().any(|tag| text.contains(tag))
+}
+
+fn trickle(xml: &mut Xml, message: &Trickle) {
+    if is_trickle_text(&message.text) {
+        // The rest of the opening tag's line would count as text, were the task's name not on it.
+        xml.markup("<trickle_down>");
+        xml.leaf("result_name", &message.task);
+        xml.leaf("time", message.time);
+        xml.markup(message.text.trim_end_matches('\n'));
+        xml.markup("\n</trickle_down>\n");
+    }
 }
 
 /// Turns a request down for a reason that the volunteer must see to.
@@ -93,129 +138,4 @@ fn message(xml: &mut Xml, priority: &str, text: &str) {
     xml.markup(&format!("<message priority=\"{priority}\">"));
     xml.text(text);
     xml.markup("</message>\n");
-}
-
-// A client takes a file's name to mean one content for ever, so names are made from digests.
-fn program_name(file: &SignedFile, digest: &FileDigest) -> String {
-    format!("{}_{}", Hex(&digest.sha256[..16]), file.name)
-}
-
-fn version(xml: &mut Xml, group: &TaskGroup, links: &impl Links) {
-    let files = || group.program.iter().filter_map(|file| Some((file, file.digest.as_ref()?)));
-    xml.element("app", |xml| {
-        xml.leaf("name", &group.app);
-        xml.leaf("user_friendly_name", &group.app);
-    });
-    for (file, digest) in files() {
-        xml.element("file_info", |xml| {
-            xml.leaf("name", program_name(file, digest));
-            xml.leaf("download_url", links.download(digest));
-            xml.leaf("nbytes", digest.size);
-            if file.executable {
-                xml.flag("executable");
-            }
-            xml.element("file_signature", |xml| xml.text(HexBlock(&file.signature)));
-        });
-    }
-    xml.element("app_version", |xml| {
-        xml.leaf("app_name", &group.app);
-        xml.leaf("version_num", group.version);
-        xml.leaf("platform", &group.platform);
-        xml.leaf("plan_class", &group.plan_class);
-        xml.leaf("api_version", API_VERSION);
-        let gpu = crate::GPU_KINDS.iter().find(|kind| kind.processor == group.processor);
-        xml.leaf("avg_ncpus", if gpu.is_some() { 1 } else { group.slots });
-        if let Some(gpu) = gpu {
-            xml.element("coproc", |xml| {
-                xml.leaf("type", gpu.reply_type);
-                xml.leaf("count", group.slots);
-            });
-        }
-        xml.leaf("flops", group.flops as u64);
-        for (position, (file, digest)) in files().enumerate() {
-            if position == 0 {
-                xml.element("file_ref", |xml| {
-                    xml.leaf("file_name", program_name(file, digest));
-                    xml.flag("main_program");
-                });
-            } else {
-                let role = match position {
-                    1 => launcher::PROGRAM,
-                    _ if file.executable => launcher::EXECUTABLE,
-                    _ => launcher::INPUT,
-                };
-                file_ref(xml, group, program_name(file, digest), role, &file.name);
-            }
-        }
-    });
-}
-
-fn input(xml: &mut Xml, file: &FileDigest, links: &impl Links) {
-    xml.element("file_info", |xml| {
-        xml.leaf("name", Hex(&file.sha256));
-        xml.leaf("download_url", links.download(file));
-        xml.leaf("md5_cksum", Hex(&file.md5));
-        xml.leaf("nbytes", file.size);
-    });
-}
-
-fn workunit(xml: &mut Xml, group: &TaskGroup, task: &Task) {
-    xml.element("workunit", |xml| {
-        xml.leaf("name", &task.workunit_name);
-        xml.leaf("app_name", &group.app);
-        xml.leaf("rsc_fpops_est", task.fpops as u128);
-        xml.leaf("rsc_fpops_bound", task.fpops_limit as u128);
-        xml.leaf("rsc_memory_bound", group.memory_bytes);
-        xml.leaf("rsc_disk_bound", group.disk_bytes);
-        if group.launched {
-            xml.leaf("command_line", format_args!("{}{}", launcher::ARGUMENTS, task.arguments));
-        } else {
-            // Arguments that cannot be joined are never sent with such a version.
-            let joined = launcher::decode(&task.arguments).and_then(|args| command_line::join(&args).ok());
-            xml.leaf("command_line", joined.unwrap_or_default());
-        }
-        for (file, name) in task.inputs.iter().zip(&group.input_names) {
-            file_ref(xml, group, Hex(&file.sha256), launcher::INPUT, name);
-        }
-    });
-}
-
-fn result(xml: &mut Xml, group: &TaskGroup, task: &Task, links: &impl Links) {
-    let outputs: Vec<(String, &ExpectedOutput)> = group
-        .outputs
-        .iter()
-        .enumerate()
-        .map(|(position, output)| (format!("{}_{position}", task.name), output))
-        .collect();
-    for (name, output) in &outputs {
-        xml.element("file_info", |xml| {
-            xml.leaf("name", name);
-            xml.leaf("upload_url", links.upload(name, output.max_bytes, task.deadline));
-            xml.leaf("max_nbytes", output.max_bytes);
-        });
-    }
-    xml.element("result", |xml| {
-        xml.leaf("name", &task.name);
-        xml.leaf("wu_name", &task.workunit_name);
-        xml.leaf("report_deadline", task.deadline);
-        xml.leaf("platform", &group.platform);
-        xml.leaf("plan_class", &group.plan_class);
-        xml.leaf("version_num", group.version);
-        // Left to itself, a client sits on a finished task for up to an hour.
-        xml.flag("report_immediately");
-        outputs.iter().for_each(|(name, output)| file_ref(xml, group, name, launcher::OUTPUT, &output.name));
-    });
-}
-
-fn file_ref(xml: &mut Xml, group: &TaskGroup, file_name: impl Display, launcher_role: &str, open_name: &str) {
-    xml.element("file_ref", |xml| {
-        xml.leaf("file_name", file_name);
-        if group.launched {
-            xml.leaf("open_name", format_args!("{launcher_role}{open_name}"));
-        } else {
-            xml.leaf("open_name", open_name);
-            // Otherwise the program would find a link file, which not every BOINC-aware program follows.
-            xml.flag("copy_file");
-        }
-    });
 }

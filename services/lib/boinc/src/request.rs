@@ -1,6 +1,10 @@
 //! Reads a scheduler request.
 
-use muster_proto::{ContactRequest, HostInfo, HostRoom, Report, TaskList, WorkRequest};
+mod host;
+
+use muster_proto::{
+    ContactRequest, HostInfo, HostRoom, QueuedTask, Report, StickyFile, TaskList, Trickle, WorkRequest,
+};
 
 use crate::scan::{Element, Malformed, Scanner, decode};
 
@@ -8,6 +12,12 @@ use crate::scan::{Element, Malformed, Scanner, decode};
 pub const MAX_REPORTS: usize = 1000;
 const MAX_TASKS: usize = 100_000;
 const MAX_PLATFORMS: usize = 32;
+/// Further ones are passed over.
+const MAX_STICKY_FILES: usize = 10_000;
+const MAX_WORKLOAD: usize = 2000;
+/// A client repeats all its trickles until they are acknowledged together, so it must never be refused for having many.
+const MAX_TRICKLES: usize = 20_000;
+pub const MAX_TRICKLE_BYTES: usize = 64 << 10;
 /// Of longer output the end is kept, since that says why a program stopped.
 const MAX_STDERR_BYTES: usize = 64 << 10;
 /// The client's state for a task whose uploads have ended, well or not.
@@ -30,16 +40,30 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
             b"alt_platform" => push(&mut host.platforms, name_of(child)?, "platform", MAX_PLATFORMS)?,
             b"cpu_req_secs" => work.seconds = child.amount()?,
             b"cpu_req_instances" => work.instances = child.amount()?,
-            b"coprocs" => child.children(|gpu| read_gpu(gpu, &mut host, &mut gpu_work))?,
+            b"estimated_delay" => work.delay_seconds = child.amount()?,
+            b"coprocs" => child.children(|gpu| host::read_gpu(gpu, &mut host, &mut gpu_work))?,
+            b"dont_use_docker" => host.containers_forbidden = child.flag()?,
+            b"dont_use_wsl" => host.wsl_forbidden = child.flag()?,
+            b"app_versions" if host.platforms.first().is_some_and(|platform| platform == "anonymous") => {
+                child.children(|version| host::read_own_version(version, &mut host))?
+            }
+            b"user_keywords" => room.keywords = Some(host::keywords(child)?),
+            b"file_info" if request.sticky_files.len() < MAX_STICKY_FILES => {
+                request.sticky_files.extend(sticky_file(child)?)
+            }
+            b"msg_from_host" => push(&mut request.trickles, trickle(child.raw()?), "msg_from_host", MAX_TRICKLES)?,
+            b"in_progress_results" => child.children(|task| match request.workload.len() {
+                ..MAX_WORKLOAD => queued_task(task).map(|task| request.workload.push(task)),
+                _ => task.skip(),
+            })?,
             b"dont_send_work" => no_work = child.flag()?,
             b"code_sign_key" => request.code_sign_key = child.text()?,
-            b"working_global_preferences" => child.children(|preferences| read_limits(preferences, &mut room))?,
-            b"time_stats" => room.availability = availability(child)?,
-            b"host_info" => read_host(child, &mut host, &mut room)?,
-            b"disk_usage" => child.children(|usage| match usage.name {
-                b"d_boinc_used_total" => usage.amount().map(|bytes| room.disk_used_bytes = bytes),
-                _ => usage.skip(),
-            })?,
+            b"working_global_preferences" => {
+                child.children(|preferences| host::read_limits(preferences, &mut host, &mut room))?
+            }
+            b"time_stats" => host::read_availability(child, &mut room)?,
+            b"host_info" => host::read_info(child, &mut host, &mut room)?,
+            b"disk_usage" | b"net_stats" => host::read_room(child, &mut room)?,
             b"result" if request.reports.len() < MAX_REPORTS => request.reports.push(report(child)?),
             b"result" => push(&mut deferred, report(child)?.name, "result", MAX_TASKS)?,
             b"other_results" => {
@@ -58,7 +82,7 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
     if let Some(TaskList { names }) = &mut request.other_tasks {
         names.append(&mut deferred);
     }
-    host.client_version = format!("{}.{}.{}", version[0], version[1], version[2]);
+    host.client_version = version.iter().fold(0, |number, part| number * 100 + part.min(&99));
     Ok(ContactRequest {
         host: Some(host),
         room: Some(room),
@@ -71,7 +95,7 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
     })
 }
 
-fn push(list: &mut Vec<String>, item: String, element: &'static str, limit: usize) -> Result<(), Malformed> {
+fn push<T>(list: &mut Vec<T>, item: T, element: &'static str, limit: usize) -> Result<(), Malformed> {
     if list.len() == limit {
         return Err(Malformed::TooMany { element, limit });
     }
@@ -88,66 +112,49 @@ fn name_of(parent: Element) -> Result<String, Malformed> {
     Ok(name)
 }
 
-fn read_gpu(gpu: Element, host: &mut HostInfo, work: &mut Vec<WorkRequest>) -> Result<(), Malformed> {
-    let kind = crate::GPU_KINDS
-        .iter()
-        .find(|kind| kind.element.as_bytes() == gpu.name && !host.gpus.contains_key(kind.processor));
-    let Some(kind) = kind else { return gpu.skip() };
-    let wanted = work.push_mut(WorkRequest { processor: kind.processor.into(), ..Default::default() });
-    let count = host.gpus.entry(kind.processor.into()).or_default();
-    gpu.children(|child| {
-        match child.name {
-            b"count" => *count = child.amount()? as u32,
-            b"req_secs" => wanted.seconds = child.amount()?,
-            b"req_instances" => wanted.instances = child.amount()?,
-            _ => child.skip()?,
-        }
-        Ok(())
-    })
-}
-
-fn read_limits(preferences: Element, room: &mut HostRoom) -> Result<(), Malformed> {
-    const GIB: f64 = (1 << 30) as f64;
-    preferences.children(|child| {
-        match child.name {
-            b"ram_max_used_busy_pct" | b"ram_max_used_idle_pct" => {
-                room.memory_fraction = room.memory_fraction.max(child.amount()? / 100.0);
-            }
-            b"disk_max_used_gb" => room.disk_limit_bytes = child.amount()? * GIB,
-            b"disk_max_used_pct" => room.disk_limit_fraction = child.amount()? / 100.0,
-            b"disk_min_free_gb" => room.disk_reserve_bytes = child.amount()? * GIB,
-            _ => child.skip()?,
-        }
-        Ok(())
-    })
-}
-
-fn availability(time_stats: Element) -> Result<f64, Malformed> {
-    let mut product = 1.0;
-    time_stats.children(|child| match child.name {
-        b"on_frac" | b"active_frac" => child.amount().map(|fraction| product *= fraction.min(1.0)),
+/// `None` unless the host has the whole file.
+fn sticky_file(info: Element) -> Result<Option<StickyFile>, Malformed> {
+    let (mut file, mut present) = (StickyFile::default(), false);
+    info.children(|child| match child.name {
+        b"name" => child.text().map(|name| file.name = name),
+        b"nbytes" => child.amount().map(|bytes| file.bytes = bytes),
+        b"status" => child.amount().map(|status| present = status == 1.0),
         _ => child.skip(),
     })?;
-    Ok(product)
+    Ok(present.then_some(file))
 }
 
-fn read_host(info: Element, host: &mut HostInfo, room: &mut HostRoom) -> Result<(), Malformed> {
-    info.children(|child| {
-        match child.name {
-            b"host_cpid" => host.cpid = child.text()?,
-            b"domain_name" => host.name = child.text()?,
-            b"os_name" => host.os = child.text()?,
-            b"p_model" => host.cpu_model = child.text()?,
-            b"p_features" => host.cpu_features = child.text()?,
-            b"p_ncpus" => host.cpus = child.amount()? as u32,
-            b"p_fpops" => host.flops = child.amount()?,
-            b"m_nbytes" => host.memory_bytes = child.amount()?,
-            b"d_total" => room.disk_total_bytes = child.amount()?,
-            b"d_free" => room.disk_free_bytes = child.amount()?,
-            _ => child.skip()?,
-        }
-        Ok(())
-    })
+fn queued_task(task: Element) -> Result<QueuedTask, Malformed> {
+    let (mut queued, mut on_gpu) = (QueuedTask::default(), false);
+    task.children(|child| match child.name {
+        b"report_deadline" => child.amount().map(|time| queued.deadline = time),
+        b"time_remaining" => child.amount().map(|seconds| queued.seconds_left = seconds),
+        b"ncudas" | b"natis" | b"nintel_gpus" => child.amount().map(|gpus| on_gpu |= gpus > 0.0),
+        _ => child.skip(),
+    })?;
+    Ok(QueuedTask { seconds_left: if on_gpu { 0.0 } else { queued.seconds_left }, ..queued })
+}
+
+/// After the client's own lines comes whatever the program wrote, unescaped.
+fn trickle(raw: &[u8]) -> Trickle {
+    let whole = String::from_utf8_lossy(&raw[..raw.len().min(MAX_TRICKLE_BYTES + 1024)]).replace('\0', "");
+    let mut rest = &*whole;
+    let [task, time, variety] = ["result_name", "time", "variety"].map(|name| {
+        let found = rest
+            .trim_start()
+            .strip_prefix(&format!("<{name}>"))
+            .and_then(|inside| inside.split_once(&format!("</{name}>")));
+        let value;
+        (value, rest) = found.unwrap_or(("", rest));
+        value.trim().chars().take(255).collect::<String>()
+    });
+    let text = rest.trim();
+    Trickle {
+        task,
+        time: time.parse().unwrap_or(0),
+        variety,
+        text: text[..text.floor_char_boundary(MAX_TRICKLE_BYTES)].into(),
+    }
 }
 
 fn report(result: Element) -> Result<Report, Malformed> {

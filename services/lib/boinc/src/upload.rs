@@ -29,6 +29,12 @@ pub struct Transfer {
 }
 
 impl Request {
+    pub fn rename(&mut self, new: &str) {
+        match self {
+            Self::Size { name } | Self::Transfer(Transfer { name, .. }) => new.clone_into(name),
+        }
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Size { name } | Self::Transfer(Transfer { name, .. }) => name,
@@ -107,3 +113,6 @@ mod tests {
         assert_eq!(parse(&[b' '; MAX_HEAD_BYTES]), Err(Malformed::Missing("data")));
     }
 }
+
+/// In an upload URL, comes before the name of the output, where the client knows the file by another.
+pub const ALIAS: &str = "~";

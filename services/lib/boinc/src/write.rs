@@ -30,7 +30,7 @@ impl Xml {
         write!(Escaping(&mut self.0), "{value}").expect("a string accepts any text");
     }
 
-    /// Adds markup that holds no outside text.
+    /// Adds text as it is. The caller has made sure that the client cannot misread it.
     pub fn markup(&mut self, markup: &str) {
         self.0.push_str(markup);
     }

@@ -1,6 +1,6 @@
 -- Replaces a lane's entries, and opens or closes it in the directory.
 --   ARGV: key prefix, a new directory version, lane id, its description (empty to close it), its fill, how many
---         milliseconds that is trusted, then each entry's score and text.
+--         milliseconds that is trusted, then each entry after a score of 0.
 local prefix, lane, description = ARGV[1], ARGV[3], ARGV[4]
 local key, directory = prefix .. 'lane:' .. lane, prefix .. 'lanes'
 
@@ -9,7 +9,8 @@ local changed
 if description == '' then
   changed = redis.call('HDEL', directory, lane) == 1
 else
-  redis.call('ZADD', key, unpack(ARGV, 7))
+  -- Lua unpacks only a few thousand values at a time.
+    for first = 7, #ARGV, 4000 do redis.call('ZADD', key, unpack(ARGV, first, math.min(first + 3999, #ARGV))) end
   redis.call('SET', key .. ':filled', ARGV[5], 'PX', ARGV[6])
   changed = redis.call('HGET', directory, lane) ~= description
   if changed then redis.call('HSET', directory, lane, description) end

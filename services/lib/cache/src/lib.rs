@@ -5,7 +5,7 @@
 
 use std::{fmt::Write, sync::LazyLock, time::Duration};
 
-use muster_model::{Demand, Holder, Lane, LaneId, WorkunitId};
+use muster_model::{Bond, Demand, Holder, Lane, LaneId, Track, WorkunitId};
 use redis::{
     AsyncCommands, Script, Value,
     aio::{ConnectionManager, ConnectionManagerConfig},
@@ -13,7 +13,7 @@ use redis::{
 
 /// Holds the format's version, so that releases with different formats can run side by side.
 const PREFIX: &str = "muster:1:";
-/// The most entries of one lane. Lua unpacks at most 8,000 values.
+/// The most entries of one track of a lane.
 pub const MAX_DEPTH: usize = 2000;
 
 static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
@@ -44,17 +44,23 @@ pub struct Directory {
 }
 
 /// How many candidates a holder wants of a lane.
-pub struct Wish {
+pub struct Wish<'a> {
     pub lane: LaneId,
     pub holder: Holder,
     pub count: u32,
+    /// In order.
+    pub tracks: &'a [Track],
+    /// What a copy ties the others to.
+    pub bond: Bond,
+    /// A first copy is then the only one.
+    pub trusted: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Leased {
-    pub workunits: Vec<WorkunitId>,
-    /// Those are too few, and Postgres may have more.
-    pub read_on: bool,
+    pub workunits: Vec<(WorkunitId, Track)>,
+    /// If those are too few, the tracks of which Postgres may have more.
+    pub read_on: Vec<i64>,
     pub needs_refill: bool,
 }
 
@@ -83,21 +89,35 @@ impl Cache {
         Ok(ids.into_iter().map(LaneId).collect())
     }
 
+    /// How many entries each of these lanes has.
+    pub async fn depths(&self, lanes: &[Lane]) -> Result<Vec<u64>, Error> {
+        if lanes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut calls = redis::pipe();
+        for lane in lanes {
+            calls.zcard(key(&format!("lane:{}", lane.id)));
+        }
+        Ok(calls.query_async(&mut self.0.clone()).await?)
+    }
+
     /// Declares the directory complete, after a start or a flush.
     pub async fn mark_rebuilt(&self) -> Result<(), Error> {
         Ok(self.0.clone().set_nx(key("version"), rand::random::<u64>()).await?)
     }
 
-    /// Replaces a lane's entries with `head`, which is not empty. `whole` says that the lane has no others.
+    /// Replaces a lane's entries with `head`, which has up to `depth` of each track, one track after another.
     /// A copy that is leased and never sent stays hidden for no longer than `trusted_for`.
-    pub async fn fill(&self, lane: &Lane, head: &[Demand], whole: bool, trusted_for: Duration) -> Result<(), Error> {
+    pub async fn fill(&self, lane: &Lane, head: &[Demand], depth: usize, trusted_for: Duration) -> Result<(), Error> {
         let mut call = FILL.prepare_invoke();
         call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.id.0).arg(serde_json::to_string(lane)?);
-        call.arg(if whole { 0 } else { head.len() }).arg(trusted_for.as_millis() as u64);
+        let partial = head.chunk_by(|a, b| a.track == b.track).filter(|track| track.len() >= depth);
+        call.arg(format!("{},{}", head.len(), list(partial.map(|track| track[0].track))))
+            .arg(trusted_for.as_millis() as u64);
         for demand in head {
-            let mut entry = format!("{}:{}:,", demand.id, demand.wanted);
+            let mut entry = format!("{}:{:016}:{}:,", i64::from(demand.track), demand.id, demand.wanted);
             demand.holders.iter().for_each(|holder| write!(entry, "{holder},").expect("a string accepts any text"));
-            call.arg(demand.id.0).arg(entry);
+            call.arg(0).arg(entry);
         }
         Ok(call.invoke_async(&mut self.0.clone()).await?)
     }
@@ -108,11 +128,20 @@ impl Cache {
     }
 
     /// Gives a lease for each wish. Gives `None`, and takes nothing, unless the directory is complete and still at `version`.
-    pub async fn lease(&self, version: &str, wishes: impl Iterator<Item = Wish>) -> Result<Option<Vec<Leased>>, Error> {
+    pub async fn lease(
+        &self,
+        version: &str,
+        wishes: impl Iterator<Item = Wish<'_>>,
+    ) -> Result<Option<Vec<Leased>>, Error> {
         let mut call = LEASE.prepare_invoke();
         call.arg(PREFIX).arg(version);
         for wish in wishes {
-            call.arg(wish.lane.0).arg(wish.holder.0).arg(wish.count);
+            call.arg(wish.lane.0)
+                .arg(wish.holder.0)
+                .arg(wish.count)
+                .arg(list(wish.tracks.iter().copied()))
+                .arg(wish.bond.0)
+                .arg(wish.trusted);
         }
         let mut reply = call.invoke_async::<Vec<Value>>(&mut self.0.clone()).await?.into_iter();
         let current: String = redis::from_redis_value(reply.next().unwrap_or(Value::Nil))?;
@@ -120,8 +149,12 @@ impl Cache {
             return Ok(None);
         }
         let lane = |value| {
-            let (read_on, needs_refill, ids): (bool, bool, Vec<i64>) = redis::from_redis_value(value)?;
-            Ok(Leased { workunits: ids.into_iter().map(WorkunitId).collect(), read_on, needs_refill })
+            let (needs_refill, read_on, taken): (bool, Vec<i64>, Vec<(i64, i64)>) = redis::from_redis_value(value)?;
+            Ok(Leased {
+                workunits: taken.into_iter().map(|(id, track)| (WorkunitId(id), track.into())).collect(),
+                read_on,
+                needs_refill,
+            })
         };
         reply.map(lane).collect::<Result<_, Error>>().map(Some)
     }
@@ -129,4 +162,8 @@ impl Cache {
 
 fn key(name: &str) -> String {
     format!("{PREFIX}{name}")
+}
+
+fn list(tracks: impl Iterator<Item = Track>) -> String {
+    tracks.map(|track| format!("{},", i64::from(track))).collect()
 }

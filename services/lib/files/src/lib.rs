@@ -5,6 +5,7 @@
 //! | `inputs/XX/SHA256` | a program or an input |
 //! | `outputs/XX/NAME.RANDOM` | an output. Each upload has its own key, so none can change what another wrote |
 //! | `partial/NAME/OFFSET` | a piece of an unfinished upload. It may be deleted at any time |
+//! | `archive/BATCH/JOB.jsonl.gz` | the history of a stretch of a purged batch, from that job on |
 
 mod partial;
 
@@ -12,8 +13,10 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use muster_model::{Digest, Hasher, SMALL_FILE_BYTES, Sha256};
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
+use muster_model::{Digest, Hasher, OutputName, SMALL_FILE_BYTES, Sha256};
+use object_store::{
+    GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path,
+};
 pub use partial::Partial;
 use tokio::io::AsyncWriteExt;
 
@@ -58,6 +61,30 @@ pub fn new_output_key(name: &str) -> String {
     format!("outputs/{:02x}/{name}.{:016x}", rand::random::<u8>(), rand::random::<u64>())
 }
 
+pub fn archive_key(batch: muster_model::BatchId, first_job: i64) -> String {
+    format!("archive/{batch}/{first_job:012}.jsonl.gz")
+}
+
+/// What an object holds, by its key.
+#[derive(Debug)]
+pub enum Holding {
+    Input(Sha256),
+    Output(OutputName),
+    Piece,
+}
+
+impl Holding {
+    fn of(key: &Path) -> Option<Self> {
+        let name = key.filename()?;
+        match key.as_ref().split('/').next()? {
+            "inputs" => hex::FromHex::from_hex(name).ok().map(Self::Input),
+            "outputs" => name.split_once('.')?.0.parse().ok().map(Self::Output),
+            "partial" => Some(Self::Piece),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Files {
     store: Arc<dyn ObjectStore>,
@@ -93,11 +120,41 @@ impl Files {
         }
     }
 
+    /// Deletes a file unless it was written after this Unix time.
+    pub async fn delete_older(&self, key: &str, written_before: f64) -> Result<()> {
+        match self.store.head(&key.into()).await.map_err(Error::from) {
+            Ok(found) if is_older(&found, written_before) => self.delete(key).await,
+            Ok(_) | Err(Error::NotFound) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The inputs, outputs and pieces that were written before this Unix time, each with its key. Other objects are left alone.
+    pub fn older_than(&self, time: f64) -> BoxStream<'static, Result<(Holding, String)>> {
+        let store = self.store.clone();
+        let listed = futures::stream::iter(["inputs", "outputs", "partial"])
+            .flat_map(move |folder| store.list(Some(&folder.into())));
+        let old = move |found: ObjectMeta| {
+            Holding::of(&found.location)
+                .filter(|_| is_older(&found, time))
+                .map(|holding| (holding, found.location.to_string()))
+        };
+        listed.err_into().try_filter_map(move |found| std::future::ready(Ok(old(found)))).boxed()
+    }
+
+    pub async fn put(&self, key: &str, content: Vec<u8>) -> Result<()> {
+        Ok(self.store.put(&key.into(), content.into()).await.map(drop)?)
+    }
+
     /// Begins a file that goes to `key` if it turns out to be large.
     pub fn receive(&self, key: &str) -> Incoming {
         let writer = BufWriter::new(self.store.clone(), key.into()).with_max_concurrency(2);
         Incoming { hasher: Hasher::default(), small: Vec::new(), writer }
     }
+}
+
+fn is_older(object: &ObjectMeta, time: f64) -> bool {
+    (object.last_modified.timestamp_millis() as f64) < time * 1e3
 }
 
 /// A file that is arriving. Nothing is stored unless it is finished and kept.

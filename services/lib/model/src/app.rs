@@ -1,11 +1,14 @@
 //! Apps, their versions, and the snapshot of both that services work from.
 
+use muster_proto::{Assimilation, CreditRule, Placement, Validation, Validator};
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, Digest, Holder, HostId, Needs, SubmitterId, VersionId, VolunteerId, Width};
+use crate::{AppId, Digest, Holder, HostId, Needs, Processor, SubmitterId, VersionId, VolunteerId};
 
 /// An app's settings. A batch keeps a copy, so that changing the app leaves its jobs alone.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Validation, credit and assimilation are the exceptions: those of the app apply.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AppSettings {
     /// These come before each job's own.
     pub args: Vec<String>,
@@ -14,15 +17,58 @@ pub struct AppSettings {
     pub replication: Replication,
     pub needs: Needs,
     pub deadline_seconds: u32,
+    pub placement: Placement,
+    pub validation: Validation,
+    pub credit: CreditRule,
+    pub assimilation: Assimilation,
+    /// Only of a batch.
+    pub errand: Option<Errand>,
+}
+
+/// A batch that is run for the sake of the hosts that it reaches. It earns no credit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    Broadcast,
+    /// Of the file with this name on the host.
+    Put(String),
+    Get(String),
+    Delete(String),
+}
+
+impl AppSettings {
+    pub fn is_broadcast(&self) -> bool {
+        self.errand == Some(Errand::Broadcast)
+    }
+
+    pub fn is_transfer(&self) -> bool {
+        self.errand.is_some() && !self.is_broadcast()
+    }
+
+    pub fn has_assimilator(&self) -> bool {
+        !self.assimilation.script.is_empty() || !self.assimilation.server.is_empty()
+    }
+
+    pub fn compares_bytes(&self) -> bool {
+        matches!(self.validation.validator(), Validator::Unspecified | Validator::Bytes)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputSpec {
     pub name: String,
     pub max_bytes: u64,
+    pub optional: bool,
+    pub unchecked: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+impl From<&OutputSpec> for muster_proto::AppOutput {
+    fn from(OutputSpec { name, max_bytes, optional, unchecked }: &OutputSpec) -> Self {
+        Self { name: name.clone(), max_bytes: *max_bytes, optional: *optional, unchecked: *unchecked }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replication {
     pub quorum: u32,
     /// Sent at first; at least the quorum.
@@ -31,11 +77,13 @@ pub struct Replication {
     pub max_successes: u32,
     pub max_copies: u32,
     pub distinct: Distinct,
+    pub adaptive: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Distinct {
+    #[default]
     Volunteer,
     Host,
 }
@@ -67,6 +115,9 @@ pub struct Version {
     pub plan_class: String,
     pub state: VersionState,
     pub build: Build,
+    /// Follows from the plan class.
+    #[serde(skip)]
+    pub processor: Processor,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
@@ -78,15 +129,15 @@ pub enum VersionState {
     Deprecated,
 }
 
-/// What a version is made of, and what it asks of a host.
+/// What a version is made of.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Build {
     /// The first is the one that the client starts.
     pub files: Vec<VersionFile>,
     /// Whether that is the launcher, and the second the program.
     pub launched: bool,
-    pub cpu_features: Vec<String>,
-    pub width: Width,
+    /// Whether they are not a program, but what a container app's wrapper runs.
+    pub variant: bool,
 }
 
 /// A code-signing key that the project has had.
@@ -126,6 +177,6 @@ impl Catalogue {
     }
 
     pub fn app_named(&self, name: &str) -> Option<&App> {
-        self.apps.iter().find(|app| app.name == name)
+        self.apps.iter().find(|app| app.name == name && app.id != AppId::TRANSFERS)
     }
 }

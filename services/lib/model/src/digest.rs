@@ -45,6 +45,14 @@ impl Digest {
         packed
     }
 
+    /// The same with each file's position before it, as two big-endian bytes.
+    pub fn unpack_placed(packed: &[u8]) -> impl Iterator<Item = (usize, Self)> {
+        let records = packed.as_chunks::<{ Self::PACKED_BYTES + 2 }>().0.iter();
+        records.filter_map(|record| {
+            Some((u16::from_be_bytes([record[0], record[1]]).into(), Self::unpack(&record[2..]).next()?))
+        })
+    }
+
     pub fn unpack(packed: &[u8]) -> impl Iterator<Item = Self> {
         packed.as_chunks::<{ Self::PACKED_BYTES }>().0.iter().map(|record| Self {
             sha256: std::array::from_fn(|i| record[i]),

@@ -1,14 +1,15 @@
 //! Lanes: the workunits of one batch that the same hosts could run.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    App, AppId, AppSettings, BatchId, Holder, HostDescription, LaneId, Processor, QueueId, SubmitterId, Version,
-    VersionState, WorkunitId,
+    AppId, AppSettings, BatchId, Holder, LaneId, QueueId, SubmitterId, Target, Track, Version, VersionState, WorkunitId,
 };
 
 /// What a job asks of a host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Needs {
     pub memory_bytes: u64,
     pub disk_bytes: u64,
@@ -16,8 +17,18 @@ pub struct Needs {
     pub fpops: u64,
 }
 
+/// What else the dispatch rules may know of a job.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Traits {
+    pub size_class: Option<u32>,
+    pub labels: BTreeMap<String, String>,
+    pub keywords: Vec<u32>,
+    /// It has a target of its own, so it is found by index and never cached.
+    pub targeted: bool,
+}
+
 /// All that a scheduler must know to send from a lane.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lane {
     pub id: LaneId,
     pub batch: BatchId,
@@ -27,6 +38,13 @@ pub struct Lane {
     pub salt: i64,
     /// Enough for any job in the lane.
     pub needs: Needs,
+    pub traits: Traits,
+    /// The batch's.
+    pub target: Option<Target>,
+    /// Of the batch.
+    pub first_workunit: Option<WorkunitId>,
+    /// Whether the batch takes more jobs.
+    pub open: bool,
     pub settings: AppSettings,
     pub owner: SubmitterId,
     pub owner_name: String,
@@ -47,35 +65,14 @@ impl Lane {
             && self.pinned_version.is_none_or(|number| number == version.number)
             && (version.build.launched || !self.needs_launcher)
     }
-
-    /// For the first of the host's platforms that has any: the newest version that it can run, and of those the one
-    /// that makes most of its processor.
-    pub fn version_for<'a>(
-        &self,
-        app: &'a App,
-        host: &HostDescription,
-        beta_tester: bool,
-        processor: Processor,
-    ) -> Option<&'a Version> {
-        let has = |feature: &String| host.cpu_features.split(' ').any(|has| has.eq_ignore_ascii_case(feature));
-        let runs = |version: &&Version| {
-            self.admits(version)
-                && version.build.width.processor == processor
-                && version.build.width.slots <= host.devices(processor)
-                && (beta_tester || version.state == VersionState::Active)
-                && version.build.cpu_features.iter().all(has)
-        };
-        host.platforms.iter().find_map(|platform| {
-            let versions = app.versions.iter().filter(|version| version.platform == *platform).filter(runs);
-            versions.max_by_key(|version| (version.number, version.build.width.slots, version.build.cpu_features.len()))
-        })
-    }
 }
 
 /// A workunit that wants copies.
 #[derive(Debug, Clone, PartialEq, Eq, sqlx::FromRow)]
 pub struct Demand {
     pub id: WorkunitId,
+    #[sqlx(try_from = "i64")]
+    pub track: Track,
     pub wanted: i16,
     /// Those who have had a copy.
     pub holders: Vec<Holder>,

@@ -1,4 +1,4 @@
-//! Processor types, and what a task takes of one.
+//! Processor types.
 
 use std::{fmt, str::FromStr};
 
@@ -13,17 +13,27 @@ pub enum Processor {
     Amd,
     IntelGpu,
     AppleGpu,
+    /// Any other coprocessor that a client lists.
+    OtherGpu,
 }
 
 impl Processor {
-    pub const ALL: [Self; 5] = [Self::Cpu, Self::Nvidia, Self::Amd, Self::IntelGpu, Self::AppleGpu];
+    pub const ALL: [Self; 6] = [Self::Cpu, Self::Nvidia, Self::Amd, Self::IntelGpu, Self::AppleGpu, Self::OtherGpu];
     /// In the same order.
-    pub const NAMES: [&str; 5] = ["cpu", "nvidia", "amd", "intel_gpu", "apple_gpu"];
+    pub const NAMES: [&str; 6] = ["cpu", "nvidia", "amd", "intel_gpu", "apple_gpu", "other_gpu"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    pub fn is_gpu(self) -> bool {
+        self != Self::Cpu
+    }
 }
 
 impl fmt::Display for Processor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::NAMES[*self as usize])
+        f.write_str(self.name())
     }
 }
 
@@ -33,18 +43,5 @@ impl FromStr for Processor {
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::NAMES.iter().position(|name| *name == text).map(|at| Self::ALL[at]);
         found.ok_or_else(|| format!("the processor must be one of {}", Self::NAMES.join(", ")))
-    }
-}
-
-/// The cores or GPUs that each task of a version takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Width {
-    pub processor: Processor,
-    pub slots: u32,
-}
-
-impl Default for Width {
-    fn default() -> Self {
-        Self { processor: Processor::Cpu, slots: 1 }
     }
 }

@@ -1,8 +1,9 @@
 //! The states of batches, workunits and results.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "workunit_state", rename_all = "snake_case")]
 pub enum WorkunitState {
+    #[default]
     Open,
     /// Has a canonical result.
     Done,
@@ -15,6 +16,18 @@ pub enum WorkunitState {
     Retried,
 }
 
+impl WorkunitState {
+    /// Why the job failed, if it did: in words, and as BOINC's error mask.
+    pub fn failure(self) -> Option<(&'static str, u32)> {
+        match self {
+            Self::TooManyErrors => Some(("too many copies failed", 2)),
+            Self::NoAgreement => Some(("its copies did not agree", 4)),
+            Self::TooManyCopies => Some(("it used up its copies", 8)),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
 #[sqlx(type_name = "batch_state", rename_all = "snake_case")]
 pub enum BatchState {
@@ -24,6 +37,8 @@ pub enum BatchState {
     Finished,
     Cancelled,
     Retired,
+    /// Retired, and its jobs' rows are gone or going.
+    Purged,
 }
 
 /// How far a running batch has got past its queue's limits.
@@ -60,9 +75,11 @@ pub enum Verdict {
     Inconclusive,
     Valid,
     Invalid,
-    /// An output is missing.
+    /// An output is missing, or the validator finds it faulty.
     Unusable,
-    /// The workunit ended without an answer.
+    /// The same, and the validator blames the host itself.
+    HostFault,
+    /// The workunit ended without an answer, or the files to judge it by are gone.
     Unchecked,
 }
 

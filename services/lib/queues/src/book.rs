@@ -260,6 +260,19 @@ impl Book {
         Turn { reserve: turn.reserve.filter(|(batch, _)| self.batch_load(*batch).reserved > 0), ..turn }
     }
 
+    /// The batches that could as well be served in the place of this one: its submitter's next, at the same priority.
+    pub fn rivals(&self, batch: BatchId) -> impl Iterator<Item = BatchId> {
+        let at = self.batches.get(&batch).copied().unwrap_or(0);
+        let Node { place, parent, batch: rank, .. } = self.nodes[at];
+        // An order that the operator has set is kept to.
+        let after = place
+            .filter(|(among, _)| Some(*among) == parent && *among >= self.tree.queues.len())
+            .map(|(among, key)| self.nodes[among].children.range((key, at + 1)..));
+        after.into_iter().flatten().map_while(move |&(_, next)| {
+            self.nodes[next].batch.filter(|other| Some(other.1) == rank.map(|own| own.1)).map(|other| other.0)
+        })
+    }
+
     /// How many batches are offered a host before this one.
     pub fn batches_before(&self, batch: BatchId) -> usize {
         self.in_order().take_while(|&other| other != batch).count()

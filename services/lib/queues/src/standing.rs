@@ -30,9 +30,8 @@ impl Book {
     ) -> Self {
         let demand = |lane: &Lane| {
             let (queue, versions) = (tree.index(lane.queue)?, &catalogue.app(lane.app)?.versions);
-            let runs_here = versions
-                .iter()
-                .any(|version| version.build.width.processor == ledger.processor && lane.admits(version));
+            let runs_here = lane.settings.is_transfer() && !ledger.processor.is_gpu()
+                || versions.iter().any(|version| version.processor == ledger.processor && lane.admits(version));
             let weight = tree.queues[queue].spec.user_weights.get(&lane.owner_name).copied().unwrap_or(1.0);
             let demand = Demand {
                 batch: lane.batch,

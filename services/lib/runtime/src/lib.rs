@@ -1,5 +1,6 @@
 //! What every service needs to run: calls and their authentication, grouping, background loops, telemetry.
 
+mod crews;
 mod group;
 mod outbox;
 mod peer;
@@ -8,6 +9,7 @@ pub mod server;
 mod sweep;
 pub mod telemetry;
 
+pub use crews::Crews;
 pub use group::Grouper;
 pub use outbox::Outbox;
 pub use peer::{Address, Peer};

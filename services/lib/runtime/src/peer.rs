@@ -48,7 +48,7 @@ impl From<SocketAddr> for Address {
 }
 
 #[derive(Clone)]
-pub struct Peer(Arc<Replicas>);
+pub struct Peer(Arc<Replicas>, Duration);
 
 struct Replicas {
     /// Unset until the names have been resolved once.
@@ -63,7 +63,12 @@ impl Peer {
         authorization.set_sensitive(true);
         let replicas = Arc::new(Replicas { channels: watch::Sender::new(None), turn: 0.into(), authorization });
         tokio::spawn(follow(addresses.to_vec(), Arc::downgrade(&replicas)));
-        Ok(Self(replicas))
+        Ok(Self(replicas, DEADLINE))
+    }
+
+    /// The same service, for calls that may take `more` time than usual.
+    pub fn with_more_time(&self, more: Duration) -> Self {
+        Self(self.0.clone(), DEADLINE + more)
     }
 
     /// Sends `message` to the next replica in turn, and to the others if that one cannot be reached.
@@ -81,7 +86,7 @@ impl Peer {
         let mut failure = None;
         for (attempt, message) in std::iter::repeat_n(message, channels.len()).enumerate() {
             let mut request = Request::new(message);
-            request.set_timeout(DEADLINE);
+            request.set_timeout(self.1);
             request.metadata_mut().insert("authorization", self.0.authorization.clone());
             telemetry::inject(request.metadata_mut());
             match rpc(channels[first.wrapping_add(attempt) % channels.len()].clone(), request).await {

@@ -43,6 +43,9 @@ CREATE TABLE project (
     estimates jsonb NOT NULL DEFAULT '{}',
     -- When either of those last changed.
     limits_changed_at timestamptz NOT NULL DEFAULT now(),
+    policy jsonb NOT NULL DEFAULT '{}',
+    -- What the janitor has found of hosts' speeds.
+    census jsonb NOT NULL DEFAULT '{}',
     -- Rises with every change to the catalogue.
     generation bigint NOT NULL DEFAULT 1
 );
@@ -53,6 +56,9 @@ CREATE TABLE app (
     owner_id bigint NOT NULL REFERENCES submitter,
     settings jsonb NOT NULL
 );
+
+-- Holds file transfers. No user can give an app this name.
+INSERT INTO app OVERRIDING SYSTEM VALUE VALUES (0, 'muster+transfer', 1, '{}');
 
 CREATE TYPE version_state AS ENUM ('active', 'beta', 'deprecated');
 
@@ -85,14 +91,46 @@ CREATE TABLE file (
 CREATE TABLE file_owner (
     sha256 bytea NOT NULL,
     submitter_id bigint NOT NULL,
+    -- When they last uploaded it or asked after it. It is kept for a while from then, though nothing uses it.
+    held_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (sha256, submitter_id)
 );
+
+-- How many of a batch's jobs may still need a file. Batch 0 stands for versions, which keep theirs for good.
+CREATE TABLE file_use (
+    sha256 bytea NOT NULL REFERENCES file,
+    batch_id bigint NOT NULL,
+    jobs bigint NOT NULL,
+    PRIMARY KEY (sha256, batch_id)
+);
+
+CREATE INDEX file_use_by_batch ON file_use (batch_id);
+
+-- Files that nothing may use any longer.
+CREATE TABLE file_check (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    sha256s bytea[] NOT NULL,
+    -- When the latest of their holds began, if that is known.
+    held_at timestamptz NOT NULL DEFAULT '-infinity'
+);
+
+CREATE INDEX file_check_by_hold ON file_check (held_at);
+
+-- Large inputs whose row is gone. An upload takes its file out of here before it writes the object.
+CREATE TABLE trash (sha256 bytea PRIMARY KEY, written_before timestamptz NOT NULL DEFAULT 'infinity');
 
 -- A digest is 56 bytes: SHA-256, MD5 and size. A list of them is stored end to end.
 CREATE FUNCTION sha256s_of(digests bytea) RETURNS SETOF bytea LANGUAGE sql IMMUTABLE AS
     'SELECT substring(digests FROM start FOR 32) FROM generate_series(1, length(digests), 56) AS start';
 
 -- Fleet
+
+CREATE TABLE team (
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text NOT NULL
+);
+
+CREATE UNIQUE INDEX team_by_name ON team (lower(name));
 
 CREATE TABLE volunteer (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -105,8 +143,13 @@ CREATE TABLE volunteer (
     beta boolean NOT NULL DEFAULT false,
     pool text NOT NULL DEFAULT '',
     banned boolean NOT NULL DEFAULT false,
+    team_id integer REFERENCES team,
+    -- By venue. Unset until some are given.
+    preferences jsonb,
     created_at timestamptz NOT NULL DEFAULT now()
 );
+
+CREATE INDEX volunteer_by_team ON volunteer (team_id) WHERE team_id IS NOT NULL;
 
 CREATE TABLE host (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -119,14 +162,26 @@ CREATE TABLE host (
     banned boolean NOT NULL DEFAULT false,
     -- Empty means its volunteer's.
     pool text NOT NULL DEFAULT '',
+    venue text NOT NULL DEFAULT '',
+    -- Changes with every send, so that of two contacts which read the same counts only one is sent anything.
+    turn bigint NOT NULL DEFAULT 0,
+    -- An encoded HostMemo.
+    memo bytea NOT NULL DEFAULT '',
     cpid text NOT NULL,
     description jsonb NOT NULL
 ) WITH (fillfactor = 80);
 CREATE INDEX host_by_cpid ON host (cpid);
+CREATE INDEX host_by_volunteer ON host (volunteer_id);
+
+-- Whether all these hosts fall under a target, which is an id times 4 plus its kind. Any other value is no target.
+CREATE FUNCTION is_for(target bigint, hosts integer[], volunteers integer[], teams integer[])
+RETURNS boolean LANGUAGE sql IMMUTABLE AS
+'SELECT CASE target % 4 WHEN 1 THEN target / 4 = ALL(hosts) WHEN 2 THEN target / 4 = ALL(volunteers)
+    WHEN 3 THEN target / 4 = ALL(teams) ELSE true END';
 
 -- Work
 
-CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished', 'cancelled', 'retired');
+CREATE TYPE batch_state AS ENUM ('loading', 'running', 'finished', 'cancelled', 'retired', 'purged');
 
 CREATE TYPE admission AS ENUM ('waiting', 'initializing', 'running');
 
@@ -145,6 +200,11 @@ CREATE TABLE batch (
     pool text NOT NULL,
     priority integer NOT NULL,
     pinned_version integer,
+    target bigint,
+    -- The job that a broadcast gives each host.
+    template jsonb,
+    -- Copies that have been found to straggle.
+    stragglers bigint NOT NULL DEFAULT 0,
     open boolean NOT NULL,
     needs_launcher boolean NOT NULL DEFAULT false,
     -- Whether its jobs have names of their own. Unset until it has a job.
@@ -155,8 +215,13 @@ CREATE TABLE batch (
     failed bigint NOT NULL DEFAULT 0,
     completions bigint NOT NULL DEFAULT 0,
     credit bigint NOT NULL DEFAULT 0,
-    -- How many jobs of a retired batch have had their outputs deleted.
+    -- How many jobs of a retired batch have had their outputs deleted, and then their rows.
     cleared bigint NOT NULL DEFAULT 0,
+    purged bigint NOT NULL DEFAULT 0,
+    -- The part of its credit whose ledger entries have gone with those.
+    purged_credit bigint NOT NULL DEFAULT 0,
+    -- When it last finished, or was cancelled or retired.
+    ended_at timestamptz,
     created_at timestamptz NOT NULL DEFAULT now(),
     loaded_at timestamptz NOT NULL DEFAULT now(),
     -- Cancelling writes nothing else. A workunit that is still open in such a batch counts as cancelled.
@@ -221,7 +286,8 @@ CREATE TABLE reservation (
 CREATE TABLE lane (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     batch_id bigint NOT NULL REFERENCES batch ON DELETE CASCADE,
-    needs jsonb NOT NULL
+    needs jsonb NOT NULL,
+    traits jsonb NOT NULL
 );
 CREATE INDEX lane_by_batch ON lane (batch_id);
 
@@ -238,11 +304,19 @@ CREATE TABLE workunit (
     -- The queue that its copies are charged to.
     queue_id bigint NOT NULL,
     fpops bigint NOT NULL,
+    -- What its first copy has tied the others to, times 4, plus why it wants one.
+    track bigint NOT NULL DEFAULT 0,
+    -- Its target or, below zero, its largest sticky input.
+    affinity bigint,
+    -- Its own fixed credit.
+    credit bigint,
     -- Rises with every send and transition.
     generation integer NOT NULL DEFAULT 0,
     state workunit_state NOT NULL DEFAULT 'open',
     -- Copies still to send.
     wanted smallint NOT NULL,
+    -- Its one copy went to a trusted host, and needs no quorum.
+    alone boolean NOT NULL DEFAULT false,
     canonical_result_id bigint,
     -- Who was sent each copy; 0 once it has been recalled.
     holders integer[] NOT NULL DEFAULT '{}',
@@ -253,7 +327,22 @@ CREATE TABLE workunit (
     inputs bytea NOT NULL
 );
 CREATE UNIQUE INDEX workunit_by_batch ON workunit (batch_id, number);
-CREATE INDEX workunit_wanting ON workunit (lane_id, number) WHERE wanted > 0;
+CREATE INDEX workunit_wanting ON workunit (lane_id, track, number) WHERE wanted > 0;
+CREATE INDEX workunit_by_affinity ON workunit (affinity, lane_id, number) WHERE wanted > 0 AND affinity IS NOT NULL;
+
+-- The inputs that hosts keep.
+CREATE TABLE sticky_file (
+    affinity bigint NOT NULL,
+    batch_id bigint NOT NULL REFERENCES batch ON DELETE CASCADE,
+    sha256 bytea NOT NULL,
+    -- Whether every job of the batch that reads it has it as its affinity.
+    keyed boolean NOT NULL,
+    -- When a host that has it first found no job waiting for it.
+    exhausted_at timestamptz,
+    PRIMARY KEY (affinity, batch_id)
+);
+
+CREATE INDEX sticky_file_by_batch ON sticky_file (batch_id, exhausted_at);
 
 -- Keeps job names unique. Apart from workunit, whose every send would otherwise write one more index.
 CREATE TABLE job_name (
@@ -264,7 +353,7 @@ CREATE TABLE job_name (
 );
 
 CREATE TYPE result_state AS ENUM ('in_progress', 'timed_out', 'success', 'error', 'aborted', 'recalled');
-CREATE TYPE verdict AS ENUM ('pending', 'inconclusive', 'valid', 'invalid', 'unusable', 'unchecked');
+CREATE TYPE verdict AS ENUM ('pending', 'inconclusive', 'valid', 'invalid', 'unusable', 'host_fault', 'unchecked');
 
 CREATE TABLE result (
     -- The workunit's id times 1000, plus the copy's position.
@@ -276,6 +365,7 @@ CREATE TABLE result (
     -- What it is charged while it is in progress.
     work double precision NOT NULL,
     slots integer NOT NULL,
+    peak_flops real NOT NULL,
     ledger text NOT NULL,
     sent_at timestamptz NOT NULL DEFAULT now(),
     deadline timestamptz NOT NULL,
@@ -292,6 +382,12 @@ CREATE TABLE result (
     late boolean,
     -- Its host has yet to hear of a later deadline.
     extended boolean NOT NULL DEFAULT false,
+    -- A trickle waits for it.
+    has_mail boolean NOT NULL DEFAULT false,
+    -- Its workunit has ended without it.
+    unneeded boolean NOT NULL DEFAULT false,
+    -- It no longer counts towards the copies that its workunit needs.
+    straggling boolean NOT NULL DEFAULT false,
     stderr text
 );
 CREATE INDEX result_held ON result (host_id) WHERE state = 'in_progress';
@@ -303,6 +399,38 @@ CREATE TABLE failure (
     batch_id bigint NOT NULL,
     result_id bigint NOT NULL,
     PRIMARY KEY (batch_id, result_id)
+);
+
+-- For each result that was judged by more than its digests.
+CREATE TABLE judgement (
+    result_id bigint PRIMARY KEY,
+    outlier boolean NOT NULL,
+    credit bigint,
+    remark text NOT NULL
+);
+
+CREATE TABLE trickle_up (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    result_id bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    -- By the host's clock.
+    sent bigint NOT NULL,
+    received_at timestamptz NOT NULL DEFAULT now(),
+    -- Whether credit has yet to look at it.
+    due boolean NOT NULL,
+    variety text NOT NULL,
+    text text NOT NULL,
+    UNIQUE (result_id, sent)
+);
+
+CREATE INDEX trickle_up_by_batch ON trickle_up (batch_id, id);
+CREATE INDEX trickle_up_due ON trickle_up (id) WHERE due;
+
+CREATE TABLE trickle_down (
+    result_id bigint NOT NULL,
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    text text NOT NULL,
+    PRIMARY KEY (result_id, id)
 );
 
 -- A row is written once, and that freezes the file.
@@ -320,32 +448,98 @@ CREATE TABLE output (
 CREATE TABLE transition_due (
     workunit_id bigint NOT NULL,
     mark bigint GENERATED ALWAYS AS IDENTITY (CACHE 100),
-    -- Until then it is left to the call that names it, or to the sweep that has leased it.
+    -- Until then it is left to the call that names it, or to the sweep that has leased it. Infinity parks it.
     sweep_at timestamptz NOT NULL DEFAULT now() + interval '2 seconds',
     attempts integer NOT NULL DEFAULT 0,
+    faults integer NOT NULL DEFAULT 0,
     last_error text
 );
 CREATE INDEX transition_due_by_workunit ON transition_due (workunit_id);
 
--- Credit, in millionths
-
--- Appended with a valid verdict, and removed as it enters the ledger.
-CREATE TABLE grant_due (
-    result_id bigint PRIMARY KEY,
+-- Workunits that have ended, and that their app's assimilator has yet to take.
+CREATE TABLE delivery_due (
+    workunit_id bigint PRIMARY KEY,
     batch_id bigint NOT NULL,
-    volunteer_id integer NOT NULL,
-    host_id integer NOT NULL,
-    sweep_at timestamptz NOT NULL DEFAULT now() + interval '2 seconds'
+    app_id bigint NOT NULL,
+    -- A retry changes both of these in the workunit.
+    job text NOT NULL,
+    ended_as workunit_state NOT NULL,
+    -- Infinity parks it.
+    sweep_at timestamptz NOT NULL DEFAULT now(),
+    attempts integer NOT NULL DEFAULT 0,
+    faults integer NOT NULL DEFAULT 0,
+    last_error text
 );
 
+CREATE INDEX delivery_due_by_app ON delivery_due (app_id, sweep_at);
+CREATE INDEX delivery_due_by_batch ON delivery_due (batch_id);
+
+CREATE TABLE delivered (workunit_id bigint PRIMARY KEY);
+
+-- Workunits that have ended, and whose spare files are still to be deleted.
+CREATE TABLE tidy_due (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    workunit_ids bigint[] NOT NULL,
+    made_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- Credit, in millionths
+
+CREATE TYPE outcome AS ENUM ('success', 'error', 'timed_out', 'valid', 'invalid', 'host_fault');
+
+-- Appended by whatever ends or judges results, and removed as they enter standings and the ledger.
+CREATE TABLE outcome_due (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    result_ids bigint[] NOT NULL,
+    outcomes outcome[] NOT NULL
+);
+
+-- Rises with every write to the tables below, which is made only if nothing has changed since they were read.
+CREATE TABLE credit_turn (turn bigint NOT NULL);
+
+INSERT INTO credit_turn VALUES (0);
+
 CREATE TABLE ledger (
-    result_id bigint PRIMARY KEY,
+    result_id bigint NOT NULL,
+    -- 0 for the valid result itself.
+    trickle_id bigint NOT NULL,
     batch_id bigint NOT NULL,
     volunteer_id integer NOT NULL,
     host_id integer NOT NULL,
     amount bigint NOT NULL,
-    granted_at timestamptz NOT NULL DEFAULT now()
+    granted_at timestamptz NOT NULL DEFAULT now(),
+    team_id integer,
+    basis json NOT NULL,
+    PRIMARY KEY (result_id, trickle_id)
 );
 
-CREATE TABLE volunteer_credit (volunteer_id integer PRIMARY KEY, total bigint NOT NULL) WITH (fillfactor = 80);
-CREATE TABLE host_credit (host_id integer PRIMARY KEY, total bigint NOT NULL, results bigint NOT NULL) WITH (fillfactor = 80);
+CREATE TYPE earner AS ENUM ('host', 'volunteer', 'team', 'app');
+
+CREATE TABLE earnings (
+    earner earner NOT NULL,
+    id bigint NOT NULL,
+    total bigint NOT NULL,
+    results bigint NOT NULL,
+    recent double precision NOT NULL,
+    recent_at double precision NOT NULL,
+    PRIMARY KEY (earner, id)
+) WITH (fillfactor = 80);
+
+-- The sums of the ledger entries that have been purged. Written by the janitor.
+CREATE TABLE purged_earnings (earner earner NOT NULL, id bigint NOT NULL, total bigint NOT NULL, PRIMARY KEY (earner, id));
+
+CREATE TYPE average AS (samples double precision, mean double precision, variance double precision);
+
+CREATE TABLE standing (
+    host_id integer NOT NULL,
+    version_id bigint NOT NULL,
+    quota integer NOT NULL,
+    streak integer NOT NULL,
+    valid bigint NOT NULL,
+    work_ratio average NOT NULL,
+    pace average NOT NULL,
+    turnaround average NOT NULL,
+    PRIMARY KEY (host_id, version_id)
+) WITH (fillfactor = 80);
+
+CREATE TABLE version_ratio (version_id bigint PRIMARY KEY, work_ratio average NOT NULL) WITH (fillfactor = 50);

@@ -61,7 +61,7 @@ impl Store {
         }
         let sql = "SELECT digest, NULL FROM file WHERE content IS NULL
             UNION ALL SELECT digest, object FROM output JOIN result ON result.id = result_id JOIN batch ON batch.id = batch_id
-            WHERE object IS NOT NULL AND batch.state <> 'retired'";
+            WHERE object IS NOT NULL AND batch.state NOT IN ('retired', 'purged')";
         let rows: Vec<(Vec<u8>, Option<String>)> = query_as(sql).fetch_all(&mut *snapshot).await?;
         let large_files =
             rows.into_iter().map(|(packed, object)| Ok((digest(&packed)?, object))).collect::<Result<_>>()?;

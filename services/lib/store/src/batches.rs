@@ -1,6 +1,8 @@
 //! Batches that are visible: their counts, and what their owners do to them.
 
-use muster_model::{Admission, AppId, AppSettings, BatchId, BatchState, Credit, QueueId, SubmitterId};
+use std::sync::Arc;
+
+use muster_model::{Admission, AppId, AppSettings, BatchId, BatchState, Credit, QueueId, SubmitterId, Target};
 use sqlx::query_as;
 
 use crate::{Page, Result, Store, changes::Change};
@@ -29,7 +31,9 @@ pub struct Batch {
     pub pool: String,
     pub state: BatchState,
     pub priority: i32,
+    pub salt: i64,
     pub pinned_version: Option<i32>,
+    target: Option<i64>,
     pub open: bool,
     /// Whether its jobs have names of their own. Unset until it has a job.
     pub named: Option<bool>,
@@ -43,12 +47,41 @@ pub struct Batch {
     pub progress: Progress,
 }
 
+impl Batch {
+    pub fn target(&self) -> Option<Target> {
+        self.target?.try_into().ok()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        matches!(self.state, BatchState::Retired | BatchState::Purged)
+    }
+}
+
+/// Batches as they were when first needed, for those of their fields that never change.
+pub struct KnownBatches(quick_cache::sync::Cache<BatchId, Arc<Batch>>);
+
+impl Default for KnownBatches {
+    fn default() -> Self {
+        Self(quick_cache::sync::Cache::new(10_000))
+    }
+}
+
+impl KnownBatches {
+    pub async fn get(&self, store: &Store, id: BatchId) -> Result<Arc<Batch>> {
+        self.0
+            .get_or_insert_async(&id, async { Ok(Arc::new(store.batch(id).await?.ok_or(sqlx::Error::RowNotFound)?)) })
+            .await
+    }
+}
+
 /// Whatever is unset stays as it is.
 #[derive(Debug, Default)]
 pub struct BatchUpdate<'a> {
     pub name: Option<&'a str>,
     pub priority: Option<i32>,
     pub deadline_seconds: Option<u32>,
+    /// Added to the deadline of the copies that are out.
+    pub grace_seconds: u32,
     pub close: bool,
 }
 
@@ -60,6 +93,8 @@ pub struct Totals {
     pub hosts: i64,
     pub transitions_due: i64,
     pub grants_due: i64,
+    pub deliveries_due: i64,
+    pub parked: i64,
 }
 
 impl Store {
@@ -77,9 +112,9 @@ impl Store {
 
     pub async fn update_batch(&self, change: Change<'_>, id: BatchId, update: BatchUpdate<'_>) -> Result<()> {
         let sql = "WITH extended AS (
-                UPDATE result SET deadline = sent_at + $4 * interval '1 second', extended = true
+                UPDATE result SET deadline = sent_at + ($4 + $6) * interval '1 second', extended = true
                 WHERE id = ANY(ARRAY(SELECT id FROM result WHERE $4::integer IS NOT NULL AND state = 'in_progress' AND batch_id = $1))
-                    AND (state = 'in_progress') IS TRUE AND deadline < sent_at + $4 * interval '1 second'
+                    AND (state = 'in_progress') IS TRUE AND deadline < sent_at + ($4 + $6) * interval '1 second'
                 RETURNING id
             ), nudged AS (
                 -- Closing may finish the batch, which only a fold notices.
@@ -88,14 +123,14 @@ impl Store {
             UPDATE batch SET name = coalesce($2, name), priority = coalesce($3, priority), open = open AND NOT $5,
                 settings = settings || jsonb_strip_nulls(jsonb_build_object('deadline_seconds', $4))
             WHERE id = $1 AND (SELECT count(*) FROM extended) >= 0 RETURNING id";
-        let BatchUpdate { name, priority, deadline_seconds, close } = update;
+        let BatchUpdate { name, priority, deadline_seconds, grace_seconds, close } = update;
         let statement = query_as(sql).bind(id).bind(name).bind(priority).bind(deadline_seconds.map(u32::cast_signed));
-        self.recorded::<(BatchId,)>(change, statement.bind(close)).await.map(drop)
+        self.recorded::<(BatchId,)>(change, statement.bind(close).bind(grace_seconds as i32)).await.map(drop)
     }
 
     /// Takes the same time for any size of batch: every send checks this one row.
     pub async fn cancel_batch(&self, change: Change<'_>, id: BatchId) -> Result<()> {
-        let sql = "UPDATE batch SET state = 'cancelled', cancelled_at = now(), open = false
+        let sql = "UPDATE batch SET state = 'cancelled', cancelled_at = now(), ended_at = now(), open = false
             WHERE id = $1 AND (state = 'running') IS TRUE RETURNING id";
         self.recorded::<(BatchId,)>(change, query_as(sql).bind(id)).await.map(drop)
     }
@@ -112,8 +147,11 @@ impl Store {
                 coalesce(sum(total - done - failed) FILTER (WHERE cancelled), 0)::bigint AS cancelled,
                 (SELECT coalesce(sum(tasks), 0)::bigint FROM queue_usage) AS running,
                 (SELECT count(*) FROM volunteer) AS volunteers, (SELECT count(*) FROM host) AS hosts,
-                (SELECT count(DISTINCT workunit_id) FROM transition_due) AS transitions_due,
-                (SELECT count(*) FROM grant_due) AS grants_due
+                (SELECT count(DISTINCT workunit_id) FROM transition_due WHERE sweep_at < 'infinity') AS transitions_due,
+                (SELECT coalesce(sum(cardinality(result_ids)), 0) FROM outcome_due) + (SELECT count(*) FROM trickle_up WHERE due) AS grants_due,
+                (SELECT count(*) FROM delivery_due WHERE sweep_at < 'infinity') AS deliveries_due,
+                (SELECT count(DISTINCT workunit_id) FROM transition_due WHERE sweep_at = 'infinity')
+                    + (SELECT count(*) FROM delivery_due WHERE sweep_at = 'infinity') AS parked
             FROM (
                 SELECT total, done, failed, credit, cancelled_at IS NOT NULL AS cancelled FROM batch WHERE state <> 'loading'
                 UNION ALL

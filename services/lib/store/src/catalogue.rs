@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use muster_dispatch::{Policy, Rulebook};
 use muster_model::{AppId, AppSettings, Build, Catalogue, SigningKey, Version, VersionId, VersionState};
 use muster_queues::Tree;
 use sqlx::{query_as, types::Json};
@@ -27,11 +28,12 @@ macro_rules! revision {
 #[derive(Default)]
 pub struct Snapshot(Mutex<Arc<View>>);
 
-/// The catalogue and the queue tree, as of one generation.
+/// The catalogue, the queue tree and the policy, as of one generation.
 #[derive(Default)]
 pub struct View {
     catalogue: Catalogue,
     pub tree: Arc<Tree>,
+    pub rulebook: Rulebook,
 }
 
 impl std::ops::Deref for View {
@@ -79,10 +81,12 @@ impl Store {
                     ))
                     FROM app ORDER BY id
                 )
-            ), queues, estimates, (SELECT jsonb_object_agg(path, id) FROM queue) FROM project";
-        let (Json(catalogue), Json(spec), Json(estimates), Json(ids)) = self.one(query_as(sql)).await?;
+            ), queues, estimates, policy, (SELECT jsonb_object_agg(path, id) FROM queue) FROM project";
+        let (Json(mut catalogue), Json(spec), Json(estimates), Json(policy), Json(ids)) =
+            self.one(query_as(sql)).await?;
         let tree = Tree::new(spec).map_err(|why| sqlx::Error::Decode(why.into()))?;
-        Ok(View { catalogue, tree: Arc::new(tree.with(&ids, estimates)) })
+        let rulebook = Rulebook::new(policy, &mut catalogue).map_err(|why| sqlx::Error::Decode(why.into()))?;
+        Ok(View { catalogue, rulebook, tree: Arc::new(tree.with(&ids, estimates)) })
     }
 
     /// Says whether the change was made.
@@ -102,6 +106,13 @@ impl Store {
         Ok(self.recorded(change, statement).await?.is_some())
     }
 
+    /// Says whether the change was made.
+    pub async fn put_policy(&self, change: Change<'_>, seen: &Catalogue, policy: &Policy) -> Result<bool> {
+        let sql =
+            "UPDATE project SET generation = generation + 1, policy = $2 WHERE generation = $1 RETURNING generation";
+        Ok(self.recorded::<(i64,)>(change, query_as(sql).bind(seen.generation).bind(Json(policy))).await?.is_some())
+    }
+
     /// Adds `version`, whose id is ignored, and stores `keys`. Says whether the change was made.
     pub async fn add_version(
         &self,
@@ -112,10 +123,15 @@ impl Store {
         version: &Version,
     ) -> Result<bool> {
         let sql = revision!(
-            "INSERT INTO app_version (app_id, number, platform, plan_class, state, build) SELECT $3, $4, $5, $6, $7, $8 FROM raised"
+            "INSERT INTO app_version (app_id, number, platform, plan_class, state, build) SELECT $3, $4, $5, $6, $7, $8 FROM raised
+            ), kept AS (INSERT INTO file_use SELECT unnest($9::bytea[]), 0, 1 FROM raised ON CONFLICT DO NOTHING"
         );
         let statement = revise(sql, seen, keys).bind(app).bind(version.number as i32).bind(&version.platform);
-        let statement = statement.bind(&version.plan_class).bind(version.state).bind(Json(&version.build));
+        let statement = statement
+            .bind(&version.plan_class)
+            .bind(version.state)
+            .bind(Json(&version.build))
+            .bind(each(&version.build.files, |file| file.digest.sha256));
         Ok(self.recorded(change, statement).await?.is_some())
     }
 

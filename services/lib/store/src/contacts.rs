@@ -1,7 +1,8 @@
 //! What a contact writes: reports taken and copies sent.
 
 use muster_model::{
-    BatchId, Charge, Holder, HostId, LaneId, ResultId, ResultState, TaskName, VersionId, VolunteerId, WorkunitId,
+    BatchId, Bond, Charge, Holder, HostId, LaneId, Outcome, ResultId, ResultState, TaskName, TeamId, VersionId,
+    VolunteerId, WorkunitId,
 };
 use muster_queues::Ledger;
 use sqlx::{PgConnection, query_as};
@@ -13,6 +14,11 @@ pub struct ContactWrite {
     pub volunteer: VolunteerId,
     pub host: HostId,
     pub sequence: i32,
+    pub team: Option<TeamId>,
+    /// The host's turn as it was read, and as it is to be. Unless it is still the first, nothing is sent.
+    pub turn: (i64, i64),
+    /// An encoded memo, if it has changed.
+    pub memo: Option<Vec<u8>>,
     /// At most one for a result.
     pub reports: Vec<Report>,
     pub claims: Vec<SendClaim>,
@@ -28,6 +34,8 @@ pub struct Report {
     pub cpu_seconds: f32,
     pub elapsed_seconds: f32,
     pub stderr: String,
+    /// Unset where it would not change the host's standing.
+    pub outcome: Option<Outcome>,
 }
 
 /// A bid for a copy of a workunit.
@@ -39,6 +47,10 @@ pub struct SendClaim {
     pub nonce: i64,
     pub seconds_allowed: u32,
     pub slot: Slot,
+    pub peak_flops: f32,
+    pub bond: Bond,
+    /// If this is the first copy, no other is wanted.
+    pub trusted: bool,
     /// A limit has turned it down.
     pub refused: bool,
 }
@@ -64,9 +76,18 @@ pub struct Sent {
     pub deadline: i64,
 }
 
+/// What one contact's claims came to.
+#[derive(Debug, Default)]
+pub struct Won {
+    /// With each one's place among its claims.
+    pub copies: Vec<(usize, Sent)>,
+    /// Another contact of the host has been sent work since this one began.
+    pub stale: bool,
+}
+
 #[derive(sqlx::FromRow)]
 struct SentRow {
-    /// Its place among the sorted claims, from 1.
+    /// Its place among the sorted claims, from 1; or minus the id of a host that is stale.
     claim: i32,
     #[sqlx(flatten)]
     sent: Sent,
@@ -96,11 +117,11 @@ pub struct ChargedResult {
 }
 
 impl Store {
-    /// Commits a group of contacts. Gives, for each, the claims that it won, by their place in its list.
+    /// Commits a group of contacts. Gives what each has won.
     ///
-    /// A claim is lost if the workunit wants no more copies or the holder has had one. A report is ignored unless its
+    /// A claim is lost if the workunit wants no more copies, or not from this host. A report is ignored unless its
     /// result is the volunteer's and is still unreported.
-    pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Vec<(usize, Sent)>>> {
+    pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Won>> {
         commit(&mut *self.pool.acquire().await?, contacts).await
     }
 
@@ -110,7 +131,7 @@ impl Store {
         &self,
         mut contacts: Vec<ContactWrite>,
         judge: impl FnOnce(i64, &[Charge], &mut [ContactWrite]),
-    ) -> Result<Vec<Vec<(usize, Sent)>>> {
+    ) -> Result<Vec<Won>> {
         let mut transaction = self.pool.begin().await?;
         let generation = queues::lock(&mut transaction, queues::Lock::Sends).await?;
         judge(generation, &query_as(queues::CHARGES).fetch_all(&mut *transaction).await?, &mut contacts);
@@ -119,7 +140,7 @@ impl Store {
         let used = contacts
             .iter()
             .zip(&won)
-            .flat_map(|(contact, won)| won.iter().map(|(place, _)| &contact.claims[*place].slot));
+            .flat_map(|(contact, won)| won.copies.iter().map(|(place, _)| &contact.claims[*place].slot));
         let (used, mut kept): (Vec<_>, Vec<_>) = (
             used.filter(|slot| slot.width > 1).collect(),
             contacts.iter().flat_map(|contact| &contact.reserve).collect(),
@@ -181,9 +202,9 @@ impl Store {
     }
 }
 
-async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Result<Vec<Vec<(usize, Sent)>>> {
-    let mut hosts = each(contacts, |contact| (contact.host, contact.sequence));
-    hosts.sort_unstable();
+async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Result<Vec<Won>> {
+    let mut hosts = Vec::from_iter(contacts);
+    hosts.sort_by_key(|contact| contact.host);
 
     let mut claims = Vec::new();
     let mut reports = Vec::new();
@@ -199,23 +220,36 @@ async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Res
         reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
     }
     claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
-    claims.dedup_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+    claims.dedup_by(|(later, ..), (kept, ..)| {
+        later.workunit == kept.workunit && (later.holder == kept.holder || later.bond != kept.bond)
+    });
     reports.sort_by_key(|(report, _)| report.task.id);
     // One of the two could be a forgery that hides the other.
-    if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id) {
+    if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id)
+        || hosts.windows(2).any(|pair| pair[0].host == pair[1].host)
+    {
         return Err(Error::Overlap);
     }
 
     let statement = query_as::<_, SentRow>(include_str!("sql/commit_contacts.sql"))
-        .bind(each(&hosts, |(host, _)| *host))
-        .bind(each(&hosts, |(_, sequence)| *sequence))
+        .bind(each(&hosts, |contact| contact.host))
+        .bind(each(&hosts, |contact| contact.sequence))
+        .bind(each(&hosts, |contact| contact.turn.0))
+        .bind(each(&hosts, |contact| contact.turn.1))
+        .bind(each(&hosts, |contact| contact.memo.as_deref()))
         .bind(each(&claims, |(claim, ..)| claim.workunit))
         .bind(each(&claims, |(claim, ..)| claim.holder))
         .bind(each(&claims, |(_, contact, _)| contact.volunteer))
         .bind(each(&claims, |(_, contact, _)| contact.host))
+        .bind(each(&claims, |(_, contact, _)| contact.team.unwrap_or(TeamId(0))))
         .bind(each(&claims, |(claim, ..)| claim.version))
         .bind(each(&claims, |(claim, ..)| claim.nonce))
         .bind(each(&claims, |(claim, ..)| claim.seconds_allowed as i32))
+        .bind(each(&claims, |(claim, ..)| claim.slot.ledger.to_string()))
+        .bind(each(&claims, |(claim, ..)| claim.slot.width as i32))
+        .bind(each(&claims, |(claim, ..)| claim.peak_flops))
+        .bind(each(&claims, |(claim, ..)| claim.bond.0))
+        .bind(each(&claims, |(claim, ..)| claim.trusted))
         .bind(each(&reports, |(report, _)| report.task.id))
         .bind(each(&reports, |(report, _)| report.task.nonce))
         .bind(each(&reports, |(_, volunteer)| *volunteer))
@@ -224,12 +258,15 @@ async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Res
         .bind(each(&reports, |(report, _)| report.cpu_seconds))
         .bind(each(&reports, |(report, _)| report.elapsed_seconds))
         .bind(each(&reports, |(report, _)| report.stderr.as_str()))
-        .bind(each(&claims, |(claim, ..)| claim.slot.ledger.to_string()))
-        .bind(each(&claims, |(claim, ..)| claim.slot.width as i32));
-    let mut won: Vec<Vec<_>> = each(contacts, |_| Vec::new());
+        .bind(each(&reports, |(report, _)| report.outcome));
+    let mut won = each(contacts, |_| Won::default());
     for row in statement.fetch_all(connection).await? {
-        let (.., (owner, place)) = claims[row.claim as usize - 1];
-        won[owner].push((place, row.sent));
+        if let Ok(claim) = usize::try_from(row.claim - 1) {
+            let (.., (owner, place)) = claims[claim];
+            won[owner].copies.push((place, row.sent));
+        } else if let Some(owner) = contacts.iter().position(|contact| contact.host.0 == -row.claim) {
+            won[owner].stale = true;
+        }
     }
     Ok(won)
 }

@@ -17,10 +17,26 @@ impl Store {
                 SELECT substring(digest FOR 32) AS sha256, * FROM unnest($1::bytea[], $2::bytea[]) AS new (digest, content) ORDER BY 1
             ), added AS (
                 INSERT INTO file (sha256, digest, content) SELECT * FROM new ON CONFLICT DO NOTHING
+            ), watched AS (
+                INSERT INTO file_check (sha256s, held_at) SELECT array_agg(sha256), now() FROM new
             )
-            INSERT INTO file_owner SELECT sha256, $3 FROM new ON CONFLICT DO NOTHING";
+            INSERT INTO file_owner SELECT DISTINCT sha256, $3::bigint FROM new ORDER BY 1
+            ON CONFLICT (sha256, submitter_id) DO UPDATE SET held_at = now()";
         let statement = query_as(sql).bind(each(files, |file| Digest::pack([&file.digest])));
         self.execute(statement.bind(each(files, |file| file.content.as_deref())).bind(owner)).await
+    }
+
+    /// Keeps files from being deleted for a while: those that `owner` has, and for a large one that is about to be written,
+    /// its object.
+    pub async fn hold_files(&self, owner: SubmitterId, sha256s: &[Sha256], writing: bool) -> Result<()> {
+        let sql = "UPDATE file_owner SET held_at = now() WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM file_owner WHERE sha256 = ANY($1) AND ($3 OR submitter_id = $2) FOR UPDATE SKIP LOCKED
+            ))";
+        self.execute(query_as(sql).bind(sha256s).bind(owner).bind(writing)).await?;
+        if writing {
+            self.execute(query_as("DELETE FROM trash WHERE sha256 = ANY($1)").bind(sha256s)).await?;
+        }
+        Ok(())
     }
 
     /// For each SHA-256, the whole digest if `owner` has uploaded the file.

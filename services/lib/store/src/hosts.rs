@@ -1,7 +1,18 @@
 //! Who is calling: volunteers by their key, and their hosts.
 
-use muster_model::{Credit, HostDescription, HostId, ResultId, TaskName, VolunteerId};
-use sqlx::{query_as, types::Json};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use muster_dispatch::Dossier;
+use muster_model::{Earnings, HostId, ResultId, Standing, TaskName, TeamId, VersionId, VolunteerId};
+use muster_proto::{HostInfo, HostMemo, Preferences};
+use prost::Message;
+use sqlx::{
+    Postgres,
+    error::BoxDynError,
+    postgres::{PgTypeInfo, PgValueRef},
+    query_as,
+    types::Json,
+};
 
 use crate::{Result, Store, each};
 
@@ -11,79 +22,102 @@ pub struct Claim {
     pub host: HostId,
 }
 
-#[derive(Debug)]
+#[derive(Debug, sqlx::FromRow)]
 pub struct Caller {
     /// Of the catalogue.
     pub generation: i64,
     pub volunteer: VolunteerId,
     pub name: String,
-    pub credit: Credit,
-    pub beta_tester: bool,
+    pub earnings: Option<Earnings>,
+    pub team: Option<TeamId>,
+    pub team_name: Option<String>,
+    beta_tester: bool,
+    preferences: Option<Json<Preferences>>,
     /// Empty if the host is in none.
     pub pool: String,
     /// The account, or this host of it.
     pub banned: bool,
-    /// Unset unless the host that was claimed is this volunteer's.
-    pub host: Option<KnownHost>,
+    #[sqlx(flatten)]
+    pub host: KnownHost,
 }
 
-#[derive(Debug)]
+#[derive(Debug, sqlx::FromRow)]
 pub struct KnownHost {
+    /// 0 unless the host that was claimed is this volunteer's.
     pub id: HostId,
     pub sequence: i32,
-    pub fingerprint: i64,
-    pub credit: Credit,
-    /// Its results in progress.
-    pub held: Vec<TaskName>,
-    /// Those of them with a deadline that it has not been told.
-    pub extended: Vec<ResultId>,
-    /// Those of them whose batch is cancelled.
-    pub cancelled: Vec<ResultId>,
-}
-
-#[derive(sqlx::FromRow)]
-struct Row {
-    generation: i64,
-    volunteer_id: Option<VolunteerId>,
-    name: Option<String>,
-    volunteer_credit: Credit,
-    host_id: Option<HostId>,
-    sequence: Option<i32>,
-    fingerprint: Option<i64>,
-    host_credit: Credit,
+    pub turn: i64,
+    fingerprint: i64,
+    pub venue: String,
+    pub memo: Encoded<HostMemo>,
+    #[sqlx(rename = "host_earnings")]
+    pub earnings: Option<Earnings>,
+    standings: Vec<Standing>,
+    /// Whether some job that has a target of its own may wait for it.
+    pub is_targeted: bool,
     ids: Vec<ResultId>,
     nonces: Vec<i64>,
-    extended: Option<Vec<ResultId>>,
-    cancelled: Option<Vec<ResultId>>,
-    beta: Option<bool>,
-    pool: Option<String>,
-    banned: Option<bool>,
+    /// Of each result in progress.
+    pub versions: Vec<VersionId>,
+    news: Vec<i32>,
 }
 
-impl Row {
-    fn caller(self) -> Option<Caller> {
-        let held = self.ids.into_iter().zip(self.nonces).map(|(id, nonce)| TaskName { id, nonce }).collect();
-        let host =
-            self.host_id.zip(self.sequence).zip(self.fingerprint).map(|((id, sequence), fingerprint)| KnownHost {
-                id,
-                sequence,
-                fingerprint,
-                credit: self.host_credit,
-                held,
-                extended: self.extended.unwrap_or_default(),
-                cancelled: self.cancelled.unwrap_or_default(),
-            });
-        let (volunteer, name) = (self.volunteer_id?, self.name?);
-        Some(Caller {
-            generation: self.generation,
-            volunteer,
-            name,
-            credit: self.volunteer_credit,
-            beta_tester: self.beta?,
-            pool: self.pool?,
-            banned: self.banned?,
-            host,
-        })
+/// What a host has yet to be told of a task that it holds.
+#[derive(Debug, Clone, Copy)]
+pub enum News {
+    Extended = 1,
+    Mail = 2,
+    Unneeded = 4,
+    Cancelled = 8,
+}
+
+impl KnownHost {
+    /// Its results in progress.
+    pub fn held(&self) -> impl Iterator<Item = TaskName> {
+        self.ids.iter().zip(&self.nonces).map(|(&id, &nonce)| TaskName { id, nonce })
+    }
+
+    pub fn with(&self, news: News) -> impl Iterator<Item = TaskName> {
+        self.held().zip(&self.news).filter(move |(_, all)| *all & news as i32 != 0).map(|(task, _)| task)
+    }
+
+    pub fn is_described_by(&self, info: &HostInfo) -> bool {
+        self.fingerprint == fingerprint(info)
+    }
+}
+
+impl Caller {
+    pub fn take_dossier(&mut self) -> Dossier {
+        Dossier {
+            host: self.host.id,
+            volunteer: self.volunteer,
+            team: self.team,
+            beta_tester: self.beta_tester,
+            has_credit: self.host.earnings.is_some_and(|earnings| earnings.total.0 > 0),
+            preferences: self.preferences.take().map(|chosen| chosen.0),
+            standings: std::mem::take(&mut self.host.standings),
+        }
+    }
+}
+
+/// If another build hashes differently, the only cost is that each description is written once more.
+fn fingerprint(info: &HostInfo) -> i64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(info.encode_to_vec()).cast_signed()
+}
+
+/// A protobuf message in a `bytea` column.
+#[derive(Debug, Default)]
+pub struct Encoded<M>(pub M);
+
+impl<M> sqlx::Type<Postgres> for Encoded<M> {
+    fn type_info() -> PgTypeInfo {
+        <&[u8] as sqlx::Type<Postgres>>::type_info()
+    }
+}
+
+impl<M: Message + Default> sqlx::Decode<'_, Postgres> for Encoded<M> {
+    fn decode(value: PgValueRef<'_>) -> std::result::Result<Self, BoxDynError> {
+        Ok(Self(M::decode(value.as_bytes()?)?))
     }
 }
 
@@ -93,7 +127,20 @@ impl Store {
         let statement = query_as(include_str!("sql/identify.sql"))
             .bind(each(claims, |claim| claim.account_key.as_str()))
             .bind(each(claims, |claim| claim.host));
-        Ok(self.all(statement).await?.into_iter().map(Row::caller).collect())
+        Ok(self
+            .all::<Caller>(statement)
+            .await?
+            .into_iter()
+            .map(|caller| (caller.volunteer.0 != 0).then_some(caller))
+            .collect())
+    }
+
+    /// A host as its next contact would find it.
+    pub async fn recall_host(&self, host: HostId) -> Result<Option<(Caller, HostInfo)>> {
+        let sql =
+            "SELECT (SELECT account_key FROM volunteer WHERE id = volunteer_id), description FROM host WHERE id = $1";
+        let Some((account_key, Json(info))) = self.optional(query_as(sql).bind(host)).await? else { return Ok(None) };
+        Ok(self.identify(&[Claim { account_key, host }]).await?.pop().flatten().map(|caller| (caller, info)))
     }
 
     /// The volunteer's newest host with this CPID, other than `except`; or else a new one.
@@ -101,7 +148,7 @@ impl Store {
         &self,
         volunteer: VolunteerId,
         except: HostId,
-        description: &HostDescription,
+        description: &HostInfo,
     ) -> Result<HostId> {
         let sql = "WITH found AS (
                 SELECT id FROM host WHERE cpid = $3 AND $3 <> '' AND volunteer_id = $1 AND id <> $2 ORDER BY created_at DESC LIMIT 1
@@ -111,13 +158,13 @@ impl Store {
             )
             SELECT id FROM found UNION ALL SELECT id FROM added";
         let statement =
-            query_as(sql).bind(volunteer).bind(except).bind(&description.cpid).bind(description.fingerprint());
+            query_as(sql).bind(volunteer).bind(except).bind(&description.cpid).bind(fingerprint(description));
         Ok(self.one::<(HostId,)>(statement.bind(Json(description))).await?.0)
     }
 
-    pub async fn describe_host(&self, host: HostId, description: &HostDescription) -> Result<()> {
+    pub async fn describe_host(&self, host: HostId, description: &HostInfo) -> Result<()> {
         let sql = "UPDATE host SET cpid = $2, fingerprint = $3, description = $4 WHERE id = $1";
-        let statement = query_as(sql).bind(host).bind(&description.cpid).bind(description.fingerprint());
+        let statement = query_as(sql).bind(host).bind(&description.cpid).bind(fingerprint(description));
         self.execute(statement.bind(Json(description))).await
     }
 }

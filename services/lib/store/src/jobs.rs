@@ -12,7 +12,7 @@ pub struct Job {
     pub number: i64,
     pub name: String,
     pub state: WorkunitState,
-    /// The packed digests of its canonical result's outputs.
+    /// The packed digests of its canonical result's outputs, with their positions.
     pub outputs: Option<Vec<u8>>,
 }
 
@@ -27,6 +27,7 @@ pub struct Answer {
 #[derive(sqlx::FromRow)]
 pub struct JobCopy {
     pub id: ResultId,
+    pub batch_id: BatchId,
     pub job: String,
     pub host_id: HostId,
     pub state: ResultState,
@@ -34,6 +35,8 @@ pub struct JobCopy {
     pub exit_status: Option<i32>,
     pub cpu_seconds: Option<f32>,
     pub stderr: Option<String>,
+    /// The validator's, if more than digests decided.
+    pub remark: Option<String>,
 }
 
 /// Workunits that ended together.
@@ -50,7 +53,7 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT number, coalesce(name, number::text) AS name, state,
-                (SELECT string_agg(digest, '' ORDER BY position) FROM output WHERE result_id = canonical_result_id) AS outputs
+                (SELECT string_agg(int2send(position) || digest, '' ORDER BY position) FROM output WHERE result_id = canonical_result_id) AS outputs
             FROM ",
             $rest
         )
@@ -137,8 +140,8 @@ impl Store {
 
     /// In the order given, with the last `stderr_chars` of each one's error output.
     pub async fn copies(&self, results: &[ResultId], stderr_chars: i32) -> Result<Vec<JobCopy>> {
-        let sql = "SELECT result.*, job FROM unnest($1::bigint[]) AS asked, LATERAL (
-                SELECT id, host_id, state, verdict, exit_status, cpu_seconds, CASE WHEN $2 > 0 THEN right(stderr, $2) END AS stderr
+        let sql = "SELECT result.*, job, (SELECT remark FROM judgement WHERE result_id = asked) FROM unnest($1::bigint[]) AS asked, LATERAL (
+                SELECT id, batch_id, host_id, state, verdict, exit_status, cpu_seconds, CASE WHEN $2 > 0 THEN right(stderr, $2) END AS stderr
                 FROM result WHERE id = asked OFFSET 0
             ) AS result, LATERAL (
                 SELECT coalesce(name, number::text) AS job, number FROM workunit WHERE id = asked / 1000 OFFSET 0

@@ -1,6 +1,10 @@
 //! Makes batches: loaded out of sight in many commits, and made visible in one.
 
-use muster_model::{AppId, AppSettings, BatchId, LaneId, Needs, QueueId, SubmitterId};
+use std::collections::BTreeMap;
+
+use muster_model::{
+    Affinity, AppId, AppSettings, BatchId, Credit, Digest, LaneId, Needs, QueueId, SubmitterId, Target, Traits,
+};
 use sqlx::{query_as, types::Json};
 
 use crate::{Result, Store, each};
@@ -17,8 +21,10 @@ pub struct NewBatch<'a> {
     pub pinned_version: Option<u32>,
     pub open: bool,
     pub pool: &'a str,
+    pub target: Option<Target>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct NewJob {
     pub lane: LaneId,
     pub name: Option<String>,
@@ -28,6 +34,8 @@ pub struct NewJob {
     /// Packed digests.
     pub inputs: Vec<u8>,
     pub fpops: u64,
+    pub affinity: Option<Affinity>,
+    pub credit: Option<Credit>,
 }
 
 /// What became of jobs that were offered to a batch. All are added, or none.
@@ -37,6 +45,8 @@ pub enum Loaded {
     Yes,
     /// Another job of the batch has this name.
     NameTaken(String),
+    /// An input was deleted, as unused, a moment ago.
+    FileGone,
     /// The batch is gone or closed, or differs from these jobs in whether they have names.
     Refused,
 }
@@ -48,23 +58,36 @@ impl Store {
     }
 
     pub async fn begin_batch(&self, batch: NewBatch<'_>) -> Result<BatchId> {
-        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open, pool)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) RETURNING id";
-        let NewBatch { app, queue, owner, name, idempotency_key, salt, settings, priority, pinned_version, open, pool } =
-            batch;
+        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open, pool, target)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING id";
+        let NewBatch {
+            app,
+            queue,
+            owner,
+            name,
+            idempotency_key,
+            salt,
+            settings,
+            priority,
+            pinned_version,
+            open,
+            pool,
+            target,
+        } = batch;
         let statement = query_as(sql).bind(app).bind(queue).bind(owner).bind(name).bind(idempotency_key).bind(salt);
         let statement = statement
             .bind(Json(settings))
             .bind(priority)
             .bind(pinned_version.map(u32::cast_signed))
             .bind(open)
-            .bind(pool);
+            .bind(pool)
+            .bind(target.map(i64::from));
         Ok(self.one::<(BatchId,)>(statement).await?.0)
     }
 
-    pub async fn add_lane(&self, batch: BatchId, needs: Needs) -> Result<LaneId> {
-        let sql = "INSERT INTO lane (batch_id, needs) VALUES ($1, $2) RETURNING id";
-        Ok(self.one::<(LaneId,)>(query_as(sql).bind(batch).bind(Json(needs))).await?.0)
+    pub async fn add_lane(&self, batch: BatchId, (needs, traits): &(Needs, Traits)) -> Result<LaneId> {
+        let sql = "INSERT INTO lane (batch_id, needs, traits) VALUES ($1, $2, $3) RETURNING id";
+        Ok(self.one::<(LaneId,)>(query_as(sql).bind(batch).bind(Json(needs)).bind(Json(traits))).await?.0)
     }
 
     /// Appends jobs to a batch that is loading or open. Either all have names, which differ, or none has.
@@ -78,6 +101,10 @@ impl Store {
                 return Ok(Loaded::Yes);
             }
         }
+        let mut uses = BTreeMap::<_, i64>::new();
+        jobs.iter()
+            .flat_map(|job| Digest::unpack(&job.inputs))
+            .for_each(|input| *uses.entry(input.sha256).or_default() += 1);
         let statement = query_as(include_str!("sql/add_jobs.sql"))
             .bind(batch)
             .bind(each(jobs, |job| job.lane))
@@ -86,8 +113,16 @@ impl Store {
             .bind(each(jobs, |job| job.inputs.as_slice()))
             .bind(each(jobs, |job| job.fpops as i64))
             .bind(jobs.iter().any(|job| job.needs_launcher))
-            .bind(first.name.is_some());
-        Ok(match statement.fetch_all(&mut *transaction).await?.pop() {
+            .bind(first.name.is_some())
+            .bind(each(jobs, |job| job.affinity))
+            .bind(each(jobs, |job| job.credit))
+            .bind(Vec::from_iter(uses.keys()))
+            .bind(Vec::from_iter(uses.values()));
+        let added = match statement.fetch_all(&mut *transaction).await {
+            Err(sqlx::Error::Database(error)) if error.is_foreign_key_violation() => return Ok(Loaded::FileGone),
+            added => added?.pop(),
+        };
+        Ok(match added {
             None => Loaded::Refused,
             Some((Some(name),)) => Loaded::NameTaken(name),
             Some((None,)) => transaction.commit().await.map(|()| Loaded::Yes)?,
@@ -101,7 +136,10 @@ impl Store {
         let sql = "DELETE FROM batch WHERE id = $1 AND (state = 'loading') IS TRUE";
         if sqlx::query(sql).bind(batch).execute(&mut *transaction).await?.rows_affected() > 0 {
             let sql =
-                "WITH names AS (DELETE FROM job_name WHERE batch_id = $1) DELETE FROM workunit WHERE batch_id = $1";
+                "WITH names AS (DELETE FROM job_name WHERE batch_id = $1),
+                released AS (DELETE FROM file_use WHERE batch_id = $1 RETURNING sha256),
+                checked AS (INSERT INTO file_check (sha256s) SELECT array_agg(sha256) FROM released GROUP BY get_byte(sha256, 0))
+                DELETE FROM workunit WHERE batch_id = $1";
             sqlx::query(sql).bind(batch).execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)

@@ -166,8 +166,10 @@ impl Store {
     /// Hosts that hold a task, or have made contact within two hours.
     pub async fn census(&self, page: Page) -> Result<Vec<CensusEntry>> {
         let sql = "SELECT id, coalesce(nullif(host.pool, ''), volunteer.pool) AS pool, (description ->> 'cpus')::bigint AS cpus,
-                description -> 'gpus' AS gpus, coalesce(held, '{}') AS held,
-                coalesce((SELECT results FROM host_credit WHERE host_id = id), 0) AS valid_results
+                (
+                    SELECT coalesce(jsonb_object_agg(gpu ->> 'processor', gpu -> 'count'), '{}') FROM jsonb_array_elements(description -> 'gpus') AS gpu
+                ) AS gpus, coalesce(held, '{}') AS held,
+                coalesce((SELECT results FROM earnings WHERE earner = 'host' AND id = host.id), 0) AS valid_results
             FROM host, LATERAL (SELECT pool, banned FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer, LATERAL (
                 SELECT jsonb_object_agg(processor, slots) AS held FROM (
                     SELECT split_part(ledger, '/', -1) AS processor, sum(slots) AS slots

@@ -18,19 +18,28 @@ pub struct Clearance {
 impl Store {
     /// Says whether the batch had ended and was not yet retired.
     pub async fn retire_batch(&self, change: Change<'_>, id: BatchId) -> Result<bool> {
-        let sql = "UPDATE batch SET state = 'retired' WHERE id = $1 AND (
+        let sql = "UPDATE batch SET state = 'retired', ended_at = now() WHERE id = $1 AND (
                 state = 'cancelled' OR state IN ('running', 'finished') AND NOT open
                     AND total = done + failed + (SELECT coalesce(sum(done + failed), 0) FROM batch_progress WHERE batch_id = $1)
             ) IS TRUE RETURNING id";
         Ok(self.recorded::<(BatchId,)>(change, query_as(sql).bind(id)).await?.is_some())
     }
 
+    /// Retires the batches that ended more than so many seconds ago.
+    pub async fn retire_ended(&self, seconds: f64) -> Result<()> {
+        let sql = "UPDATE batch SET state = 'retired', ended_at = now()
+            WHERE state IN ('finished', 'cancelled') AND ended_at < now() - $1 * interval '1 second'";
+        self.execute(query_as(sql).bind(seconds)).await
+    }
+
+    /// A batch waits until its assimilator has taken all that it is to.
     pub async fn next_clearance(&self, jobs: usize) -> Result<Option<Clearance>> {
         // Workunits that were retried have no number, and go with the first stretch.
         let sql = r#"SELECT batch.id AS batch_id, cleared + $1 AS "end", result_ids, ARRAY(
                 SELECT object FROM output WHERE result_id = ANY(result_ids) AND object IS NOT NULL
             ) AS objects
-            FROM (SELECT id, cleared FROM batch WHERE state = 'retired' AND cleared < total LIMIT 1) AS batch, LATERAL (
+            FROM (SELECT id, cleared FROM batch WHERE state = 'retired' AND cleared < total
+                  AND NOT EXISTS (SELECT FROM delivery_due WHERE batch_id = batch.id) LIMIT 1) AS batch, LATERAL (
                 SELECT coalesce(array_agg(id * 1000 + copy - 1), '{}') AS result_ids
                 FROM (
                     SELECT id, holders FROM workunit WHERE batch_id = batch.id AND number >= cleared AND number < cleared + $1

@@ -1,6 +1,7 @@
 //! Volunteers' accounts, and their hosts as operators see them.
 
-use muster_model::{Credit, HostDescription, HostId, VolunteerId};
+use muster_model::{Earnings, HostId, TeamId, VolunteerId};
+use muster_proto::HostInfo;
 use sqlx::query_as;
 
 use crate::{Page, Result, Store, changes::Change};
@@ -20,7 +21,8 @@ pub struct Volunteer {
     pub beta: bool,
     pub pool: String,
     pub banned: bool,
-    pub credit: Credit,
+    pub team_id: Option<TeamId>,
+    pub earnings: Option<Earnings>,
 }
 
 #[derive(sqlx::FromRow)]
@@ -28,12 +30,13 @@ pub struct Host {
     pub id: HostId,
     pub volunteer_id: VolunteerId,
     #[sqlx(json)]
-    pub description: HostDescription,
+    pub description: HostInfo,
     /// Unix time.
     pub contacted_at: f64,
     pub pool: String,
     pub banned: bool,
-    pub credit: Credit,
+    pub venue: String,
+    pub earnings: Option<Earnings>,
 }
 
 /// A host that may be sent work, and has made contact within a day.
@@ -42,31 +45,37 @@ pub struct ActiveHost {
     pub id: HostId,
     pub volunteer_id: VolunteerId,
     #[sqlx(json)]
-    pub description: HostDescription,
+    pub description: HostInfo,
+    pub team_id: Option<TeamId>,
+    pub preferences: Option<sqlx::types::Json<muster_proto::Preferences>>,
     pub beta: bool,
     pub pool: String,
 }
 
 /// What an operator sets on an account or a host. Whatever is unset stays as it is.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Marks<'a> {
     /// Only of an account.
     pub beta: Option<bool>,
     pub banned: Option<bool>,
     pub pool: Option<&'a str>,
+    /// Only of an account. 0 is none.
+    pub team: Option<TeamId>,
+    /// Only of a host.
+    pub venue: Option<&'a str>,
 }
 
 macro_rules! volunteer_columns {
     () => {
         " id, name, email, beta, banned, pool,
-        coalesce((SELECT total FROM volunteer_credit WHERE volunteer_id = id), 0) AS credit "
+        team_id, (SELECT earnings FROM earnings WHERE earner = 'volunteer' AND id = volunteer.id) "
     };
 }
 
 macro_rules! host_columns {
     () => {
         " id, volunteer_id, description, banned, pool, date_part('epoch', contacted_at) AS contacted_at,
-        coalesce((SELECT total FROM host_credit WHERE host_id = id), 0) AS credit "
+        venue, (SELECT earnings FROM earnings WHERE earner = 'host' AND id = host.id) "
     };
 }
 
@@ -114,11 +123,16 @@ impl Store {
         marks: Marks<'_>,
     ) -> Result<Option<Volunteer>> {
         let sql = concat!(
-            "UPDATE volunteer SET beta = coalesce($2, beta), banned = coalesce($3, banned), pool = coalesce($4, pool)
+            "UPDATE volunteer SET beta = coalesce($2, beta), banned = coalesce($3, banned), pool = coalesce($4, pool),
+                 team_id = nullif(coalesce($5, team_id), 0)
             WHERE id = $1 RETURNING",
             volunteer_columns!()
         );
-        self.recorded(change, query_as(sql).bind(id).bind(marks.beta).bind(marks.banned).bind(marks.pool)).await
+        self.recorded(
+            change,
+            query_as(sql).bind(id).bind(marks.beta).bind(marks.banned).bind(marks.pool).bind(marks.team),
+        )
+        .await
     }
 
     pub async fn hosts(&self, page: Page) -> Result<Vec<Host>> {
@@ -128,16 +142,30 @@ impl Store {
 
     pub async fn update_host(&self, change: Change<'_>, id: HostId, marks: Marks<'_>) -> Result<Option<Host>> {
         let sql = concat!(
-            "UPDATE host SET banned = coalesce($2, banned), pool = coalesce($3, pool) WHERE id = $1 RETURNING",
+            "UPDATE host SET banned = coalesce($2, banned), pool = coalesce($3, pool), venue = coalesce($4, venue) WHERE id = $1 RETURNING",
             host_columns!()
         );
-        self.recorded(change, query_as(sql).bind(id).bind(marks.banned).bind(marks.pool)).await
+        self.recorded(change, query_as(sql).bind(id).bind(marks.banned).bind(marks.pool).bind(marks.venue)).await
+    }
+
+    /// Restores the lowered quotas of one host or of all, and forgets what those have been sent today. Says how many hosts had one.
+    pub async fn reset_quotas(&self, change: Change<'_>, host: Option<HostId>, full: u32) -> Result<u64> {
+        let sql = "WITH turn AS (UPDATE credit_turn SET turn = turn + 1 RETURNING turn), reset AS (
+                UPDATE standing SET quota = 0
+                WHERE quota BETWEEN 1 AND $2 - 1 AND (host_id <> $1) IS NOT TRUE AND EXISTS (SELECT FROM turn) RETURNING host_id
+            ), forgotten AS (UPDATE host SET memo = '' WHERE id = ANY(ARRAY(SELECT host_id FROM reset)) RETURNING id)
+            SELECT count(*) FROM forgotten";
+        Ok(self
+            .recorded::<(i64,)>(change, query_as(sql).bind(host).bind(full as i32))
+            .await?
+            .map_or(0, |(hosts,)| hosts as u64))
     }
 
     /// Newest first, since those are the likeliest to be there still.
     pub async fn active_hosts(&self, page: Page) -> Result<Vec<ActiveHost>> {
-        let sql = "SELECT id, volunteer_id, description, beta, coalesce(nullif(host.pool, ''), volunteer.pool) AS pool
-            FROM host, LATERAL (SELECT beta, banned, pool FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
+        let sql = "SELECT id, volunteer_id, description, beta, team_id, coalesce(preferences -> venue, preferences -> '') AS preferences,
+                coalesce(nullif(host.pool, ''), volunteer.pool) AS pool
+            FROM host, LATERAL (SELECT beta, banned, pool, team_id, preferences FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
             WHERE id < $1 AND contacted_at > now() - interval '1 day' AND NOT host.banned AND NOT volunteer.banned
             ORDER BY id DESC LIMIT $2";
         self.all(query_as(sql).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit)).await

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::{
     Api, Output,
     app_settings::{Settings, runtime},
+    fleet::per_day,
     output::{Limit, list, table, word},
     publish::{Build, Signing},
     read_text,
@@ -23,11 +24,11 @@ use super::{
 pub enum Command {
     /// Create or change an app, and publish a program as its newest version
     Add(Box<Add>),
-    /// Change an app's settings, for batches submitted from now on
+    /// Change an app's settings. Running batches keep theirs, but for validation, credit and assimilation
     Set {
         name: String,
         #[command(flatten)]
-        settings: Settings,
+        settings: Box<Settings>,
     },
     /// List apps
     List(Limit),
@@ -67,7 +68,7 @@ struct Config {
     #[serde(flatten)]
     build: Build,
     #[serde(flatten)]
-    unknown: BTreeMap<String, IgnoredAny>,
+    rest: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(clap::Args)]
@@ -110,7 +111,9 @@ impl Config {
     fn read(path: &Path) -> anyhow::Result<Self> {
         let config: Self =
             toml::from_str(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))?;
-        if let Some(key) = config.unknown.keys().next() {
+        // Serde leaves among the rest whatever it reads through two levels of flattening.
+        let flags = <Settings as clap::Args>::augment_args(clap::Command::default());
+        if let Some(key) = config.rest.keys().find(|key| flags.get_arguments().all(|flag| flag.get_id() != *key)) {
             bail!(
                 "{} has the unknown key {key:?}. Keys are flags' names, with '_' for '-', and plural for lists",
                 path.display()
@@ -158,10 +161,45 @@ impl Versions {
 fn version_json(version: &AppVersion) -> Value {
     let files = Vec::from_iter(version.files.iter().skip(version.launched.into()).map(|file| &file.name));
     json!({
-        "version": version.number, "platform": version.platform, "plan_class": version.plan_class, "cpu_features": version.cpu_features,
-        "processor": version.processor, "slots": version.slots,
+        "version": version.number, "platform": version.platform, "plan_class": version.plan_class, "processor": version.processor,
         "state": word(version.state().as_str_name()), "launcher": version.launched, "files": files,
     })
+}
+
+/// The placement, validation, credit and assimilation settings that differ from the defaults.
+fn special_rules(app: &App) -> serde_json::Map<String, Value> {
+    let (placement, validation, credit) = (
+        app.placement.clone().unwrap_or_default(),
+        app.validation.clone().unwrap_or_default(),
+        app.credit.unwrap_or_default(),
+    );
+    let parts = [
+        (
+            "placement",
+            json!(placement),
+            json!(Placement::default()),
+            ("same_hardware", placement.same_hardware().as_str_name()),
+        ),
+        (
+            "judged",
+            json!(validation),
+            json!(Validation::default()),
+            ("validator", validation.validator().as_str_name()),
+        ),
+        ("paid", json!(credit), json!(CreditRule::default()), ("mode", credit.mode().as_str_name())),
+        ("handed to", json!(app.assimilation), json!(Assimilation::default()), ("", "")),
+    ];
+    let set = parts.into_iter().map(|(name, given, usual, (choice, chosen))| {
+        let changed = given.as_object().into_iter().flatten().filter(|(key, value)| usual[key] != **value);
+        (
+            name.to_owned(),
+            Value::from_iter(
+                changed
+                    .map(|(key, value)| (key.clone(), if key == choice { word(chosen).into() } else { value.clone() })),
+            ),
+        )
+    });
+    set.filter(|(_, settings)| *settings != json!({})).collect()
 }
 
 fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
@@ -170,11 +208,13 @@ fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
     let (distinct, deadline) =
         (word(rules.distinct().as_str_name()), std::time::Duration::try_from(app.deadline.unwrap_or_default())?);
     let outputs =
-        Vec::from_iter(app.outputs.iter().map(|output| json!({"name": output.name, "max_bytes": output.max_bytes})));
+        Vec::from_iter(app.outputs.iter().map(|output| json!({"name": output.name, "max_bytes": output.max_bytes, "optional": output.optional, "unchecked": output.unchecked})));
+    let special = special_rules(&app);
     let json = json!({
         "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs, "quorum": rules.quorum, "distinct": distinct,
         "max_errors": rules.max_errors, "runtime_seconds": runtime(&needs).as_secs_f64(), "memory_bytes": needs.memory_bytes,
         "disk_bytes": needs.disk_bytes, "deadline_seconds": deadline.as_secs(), "versions": versions,
+        "adaptive": rules.adaptive, "credit": {"total": found.credit, "daily": per_day(found.recent_credit)}, "rules": special,
     });
     output.show(json, || {
         let outputs =
@@ -184,14 +224,21 @@ fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
             format!("args      {:?}", app.args),
             format!("inputs    {}", app.inputs.join(", ")),
             format!("outputs   {}", Vec::from_iter(outputs).join(", ")),
-            format!("quorum    {} distinct {distinct}s; up to {} errors", rules.quorum, rules.max_errors),
+            format!(
+                "quorum    {} distinct {distinct}s; up to {} errors{}",
+                rules.quorum,
+                rules.max_errors,
+                if rules.adaptive { "; adaptive" } else { "" }
+            ),
             format!(
                 "needs     {}, {} of memory, {} of disk",
                 humantime::format_duration(runtime(&needs)),
                 HumanBytes(needs.memory_bytes),
                 HumanBytes(needs.disk_bytes)
             ),
-            format!("deadline  {}\n", humantime::format_duration(deadline)),
+            format!("deadline  {}", humantime::format_duration(deadline)),
+            format!("credit    {:.2}, lately {:.2} a day", found.credit, found.recent_credit),
+            String::from_iter(special.iter().map(|(name, settings)| format!("{name:9} {settings}\n"))),
             table(&versions),
         ]
         .join("\n")

@@ -88,6 +88,25 @@ pub enum Command {
     Close { id: i64 },
     /// Start over the jobs that failed, and those held up after a failed copy
     Retry { id: i64 },
+    /// Try again the jobs that are parked because the app's validator or assimilator failed on them
+    Release { id: i64 },
+    /// Keep a running batch, or one of its jobs, to some hosts. Copies that are out run on
+    Restrict {
+        id: i64,
+        /// host:ID, account:ID or team:ID [default: lift the batch's restriction]
+        target: Option<muster_model::Target>,
+        /// Only this job
+        #[arg(long)]
+        job: Option<String>,
+    },
+    /// Print the messages that tasks have sent while running
+    Messages {
+        id: i64,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Send a message to each running copy of a job
+    Tell { id: i64, job: String, text: String },
     /// Give up the unfinished jobs, and have hosts abort them
     Cancel { id: i64 },
     /// Delete the outputs and logs of a batch that has ended
@@ -116,11 +135,42 @@ impl Command {
             Self::Demand { id, low_water } => {
                 let mut lows =
                     api.batches().watch_demand(WatchDemandRequest { batch_id: id, low_water }).await?.into_inner();
-                while let Some(WatchDemandResponse { waiting, total }) = lows.message().await? {
-                    output.show(json!({"waiting": waiting, "total": total}), || waiting.to_string())?;
+                while let Some(WatchDemandResponse { waiting, total, exhausted_files }) = lows.message().await? {
+                    let files = Vec::from_iter(exhausted_files.iter().map(hex::encode));
+                    output.show(json!({"waiting": waiting, "total": total, "exhausted_files": files}), || {
+                        format!("{waiting} {}", files.join(" ")).trim_end().into()
+                    })?;
                 }
                 return Ok(());
             }
+            Self::Messages { id: batch_id, limit } => {
+                return output.table(list!(api.jobs(), list_trickles, ListTricklesRequest { batch_id }, trickles, limit).into_iter().map(|message| {
+json!({"time": message.receive_time.unwrap_or_default().to_string(), "job": message.job, "host": message.host_id, "variety": message.variety, "text": message.text})
+}));
+            }
+            Self::Tell { id, job, text } => {
+                let copies =
+                    api.jobs().send_trickle(SendTrickleRequest { batch_id: id, job, text }).await?.into_inner().copies;
+                ensure!(copies > 0, "no copy of the job is running, so the message is not kept");
+                return output
+                    .show(json!({"copies": copies}), || format!("{copies} copies get it at their next contact."));
+            }
+            Self::Release { id } => {
+                eprintln!(
+                    "{} jobs are tried again.",
+                    api.batches().release_batch(ReleaseBatchRequest { id }).await?.into_inner().released
+                );
+                id
+            }
+            Self::Restrict { id, target, job } => api
+                .batches()
+                .restrict_batch(RestrictBatchRequest {
+                    id,
+                    job: job.unwrap_or_default(),
+                    target: target.map(Into::into),
+                })
+                .await
+                .map(|_| id)?,
             Self::Show { id } => id,
             Self::Set { id, name, priority, deadline } => {
                 let fields = mask([
@@ -226,15 +276,26 @@ async fn logs(api: &Api, batch_id: i64, job: String, failed_only: bool, output: 
     let mut request = ListCopiesRequest { batch_id, job, failed_only, ..Default::default() };
     loop {
         let page = api.jobs().list_copies(request.clone()).await?.into_inner();
-        for JobCopy { job, host_id, outcome, cpu_seconds, stderr } in page.copies {
-            let json =
-                json!({"job": job, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds, "stderr": stderr});
-            let lines = String::from_iter(stderr.lines().map(|line| format!("\n    | {line}")));
-            output.show(json, || format!("job {job} on host {host_id}: {outcome}{lines}"))?;
+        for copy in &page.copies {
+            output.show(copy_json(copy), || copy_text(copy))?;
         }
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
             return Ok(());
         }
     }
+}
+
+pub fn copy_json(
+    JobCopy { job, host_id, outcome, cpu_seconds, stderr, result_id, remark }: &JobCopy,
+) -> serde_json::Value {
+    json!({"job": job, "result": result_id, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds, "stderr": stderr, "remark": remark})
+}
+
+pub fn copy_text(JobCopy { job, host_id, outcome, stderr, result_id, remark, .. }: &JobCopy) -> String {
+    let lines = remark
+        .lines()
+        .map(|line| format!("\n    validator: {line}"))
+        .chain(stderr.lines().map(|line| format!("\n    | {line}")));
+    format!("job {job} on host {host_id}: {outcome} (result {result_id}){}", String::from_iter(lines))
 }

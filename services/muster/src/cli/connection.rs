@@ -7,7 +7,8 @@ use muster_proto::{
     access_service_client::AccessServiceClient, app_service_client::AppServiceClient,
     batch_service_client::BatchServiceClient, file_service_client::FileServiceClient,
     fleet_service_client::FleetServiceClient, job_service_client::JobServiceClient,
-    project_service_client::ProjectServiceClient, queue_service_client::QueueServiceClient, stub,
+    policy_service_client::PolicyServiceClient, project_service_client::ProjectServiceClient,
+    queue_service_client::QueueServiceClient, stub,
 };
 use tonic::{
     Request, Status,
@@ -72,6 +73,7 @@ clients! {
     files: FileServiceClient,
     fleet: FleetServiceClient,
     jobs: JobServiceClient,
+    policy: PolicyServiceClient,
     project: ProjectServiceClient,
     queues: QueueServiceClient,
 }

@@ -1,4 +1,4 @@
-//! `muster account` and `muster host`.
+//! `muster account` and `muster team`.
 
 use muster_proto::*;
 use serde_json::{Value, json};
@@ -31,24 +31,20 @@ pub enum AccountCommand {
         /// The pool that its hosts are in; "" for none
         #[arg(long, group = "change")]
         pool: Option<String>,
+        /// The id of its team; 0 for none
+        #[arg(long, group = "change")]
+        team: Option<i32>,
     },
+    /// Show an account's preferences, or change those that are given
+    Prefs(super::preferences::Command),
 }
 
 #[derive(clap::Subcommand)]
-pub enum HostCommand {
-    /// List hosts
+pub enum TeamCommand {
+    /// Create a team. `account set --team` puts volunteers in it
+    Add { name: String },
+    /// List teams
     List(Limit),
-    /// Change a host
-    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-    Set {
-        id: i32,
-        /// Whether it is refused work
-        #[arg(long, group = "change", num_args = 0..=1, default_missing_value = "true")]
-        banned: Option<bool>,
-        /// The pool that it is in; "" for its account's
-        #[arg(long, group = "change")]
-        pool: Option<String>,
-    },
 }
 
 impl AccountCommand {
@@ -65,11 +61,17 @@ impl AccountCommand {
                     .into_iter()
                     .map(account_json),
             ),
-            Self::Set { id, beta, banned, pool } => {
-                let update_mask =
-                    mask([("beta", beta.is_some()), ("banned", banned.is_some()), ("pool", pool.is_some())]);
+            Self::Prefs(command) => command.run(api, output).await,
+            Self::Set { id, beta, banned, pool, team } => {
+                let update_mask = mask([
+                    ("beta", beta.is_some()),
+                    ("banned", banned.is_some()),
+                    ("pool", pool.is_some()),
+                    ("team_id", team.is_some()),
+                ]);
                 let volunteer = Some(Volunteer {
                     id,
+                    team_id: team.unwrap_or(0),
                     beta: beta == Some(true),
                     banned: banned == Some(true),
                     pool: pool.unwrap_or_default(),
@@ -82,35 +84,31 @@ impl AccountCommand {
     }
 }
 
-impl HostCommand {
+impl TeamCommand {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let row = |Team { id, name, members, credit, recent_credit }| json!({"id": id, "name": name, "members": members, "credit": credit, "daily": per_day(recent_credit)});
         match self {
+            Self::Add { name } => output.row(row(api
+                .fleet()
+                .create_team(CreateTeamRequest { name })
+                .await?
+                .into_inner()
+                .team
+                .unwrap_or_default())),
             Self::List(limit) => {
-                output.table(list!(api.fleet(), list_hosts, ListHostsRequest, hosts, limit).into_iter().map(host_json))
-            }
-            Self::Set { id, banned, pool } => {
-                let update_mask = mask([("banned", banned.is_some()), ("pool", pool.is_some())]);
-                let host = Some(Host {
-                    id,
-                    banned: banned == Some(true),
-                    pool: pool.unwrap_or_default(),
-                    ..Default::default()
-                });
-                let request = UpdateHostRequest { host, update_mask };
-                output.row(host_json(api.fleet().update_host(request).await?.into_inner().host.unwrap_or_default()))
+                output.table(list!(api.fleet(), list_teams, ListTeamsRequest, teams, limit).into_iter().map(row))
             }
         }
     }
 }
 
-fn account_json(Volunteer { id, name, email, credit, beta, banned, pool }: Volunteer) -> Value {
-    json!({"id": id, "name": name, "email": email, "credit": credit, "beta": beta, "banned": banned, "pool": pool})
+pub fn per_day(recent_credit: f64) -> f64 {
+    (recent_credit * 1e3).round() / 1e3
 }
 
-fn host_json(host: Host) -> Value {
+fn account_json(Volunteer { id, name, email, credit, recent_credit, beta, banned, pool, team_id }: Volunteer) -> Value {
     json!({
-        "id": host.id, "account": host.volunteer_id, "name": host.name, "platforms": host.platforms, "cpus": host.cpus,
-        "memory_mib": host.memory_bytes >> 20, "contacted": host.contact_time.unwrap_or_default().to_string(),
-        "credit": host.credit, "banned": host.banned, "pool": host.pool,
+        "id": id, "name": name, "email": email, "credit": credit, "daily": per_day(recent_credit), "beta": beta, "banned": banned,
+        "pool": pool, "team": team_id,
     })
 }

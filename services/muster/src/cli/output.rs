@@ -18,10 +18,10 @@ pub struct Limit {
 
 /// Follows a list call from page to page, up to a [`Limit`].
 macro_rules! list {
-    ($client:expr, $method:ident, $request:ident, $items:ident, $limit:expr) => {{
+    ($client:expr, $method:ident, $request:ident $({ $($field:ident),* })?, $items:ident, $limit:expr) => {{
         let (mut items, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page = $client.$method($request { page_size: 1000, page_token }).await?.into_inner();
+            let page = $client.$method($request { page_size: 1000, page_token, $($($field: $field.clone()),*)? }).await?.into_inner();
             items.extend(page.$items);
             page_token = page.next_page_token;
             if items.len() > $limit.limit {
@@ -39,6 +39,25 @@ pub(super) use list;
 impl Output {
     pub fn show(self, json: Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
         Ok(writeln!(std::io::stdout(), "{}", if self.json { json.to_string() } else { inert(&text()) })?)
+    }
+
+    /// What a file has changed, or would. `json` has whatever stands behind the `notes`.
+    pub fn applied(
+        self,
+        mut json: Value,
+        changes: Vec<String>,
+        notes: Vec<String>,
+        applied: bool,
+    ) -> anyhow::Result<()> {
+        (json["applied"], json["changes"]) = (applied.into(), changes.clone().into());
+        let verdict = if changes.is_empty() {
+            "Nothing differs."
+        } else if applied {
+            "Applied."
+        } else {
+            "Nothing is applied."
+        };
+        self.show(json, || [changes, notes, vec![verdict.into()]].concat().join("\n"))
     }
 
     /// One object, as a table of one row.
@@ -64,6 +83,7 @@ pub fn table(rows: &[Value]) -> String {
         match value {
             Value::String(text) => text.replace(['\n', '\t'], " "),
             Value::Array(items) => Vec::from_iter(items.iter().map(cell)).join(","),
+            Value::Null => "-".into(),
             Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
             other => other.to_string(),
         }

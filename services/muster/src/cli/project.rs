@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use muster_proto::{AuditCheck, AuditRequest, GetStatusRequest, ListChangesRequest};
+use muster_proto::{AuditCheck, AuditRequest, GetStatusRequest, ListChangesRequest, ListLanesRequest};
 use serde_json::json;
 
 use super::{
@@ -18,19 +18,28 @@ pub async fn status(api: &Api, output: Output) -> anyhow::Result<()> {
     let json = json!({
         "master_url": status.master_url, "workunits": workunits_json(&progress), "running_copies": progress.running_copies,
         "credit": {"total": progress.credit}, "volunteers": status.volunteers, "hosts": status.hosts,
-        "due": {"transitions": status.transitions_due, "grants": status.grants_due},
+        "due": {"transitions": status.transitions_due, "grants": status.grants_due, "deliveries": status.deliveries_due}, "parked": status.parked,
     });
     output.show(json, || {
         format!(
-            "project  {}\nfleet    {} hosts of {} volunteers\n{}\ndue      {} transitions, {} grants",
+            "project  {}\nfleet    {} hosts of {} volunteers\n{}\ndue      {} transitions, {} grants, {} deliveries\nparked   {} jobs",
             status.master_url,
             status.hosts,
             status.volunteers,
             progress_text(&progress),
             status.transitions_due,
-            status.grants_due
-        )
+            status.grants_due, status.deliveries_due, status.parked)
     })
+}
+
+pub async fn lanes(api: &Api, output: Output) -> anyhow::Result<()> {
+    output.table(api.project().list_lanes(ListLanesRequest {}).await?.into_inner().lanes.into_iter().map(|lane| {
+let (needs, traits) = (lane.resources.unwrap_or_default(), lane.traits.unwrap_or_default());
+        json!({
+            "lane": lane.id, "batch": lane.batch_id, "app": lane.app, "cached": lane.cached_jobs, "size_class": traits.size_class,
+            "memory_mib": needs.memory_bytes >> 20, "labels": traits.labels, "targeted": lane.targeted || traits.target.is_some(),
+        })
+}))
 }
 
 pub async fn audit(api: &Api, output: Output) -> anyhow::Result<()> {

@@ -31,18 +31,12 @@ pub struct Build {
     /// BOINC's name for the program's platform [default: this machine's]
     #[arg(long)]
     platform: Option<String>,
-    /// A name that tells this build from others for the platform
+    /// What it needs of a host and takes of it, such as mt or opencl_nvidia. See `policy classes`
     #[arg(long, value_name = "NAME")]
     plan_class: Option<String>,
-    /// Send this build only to processors with this feature, such as avx2. Needs --plan-class
-    #[arg(long = "cpu-feature", value_name = "NAME", value_delimiter = ',')]
-    cpu_features: Option<Vec<String>>,
-    /// The cores, or GPUs, that each task takes [default: 1]. Any other than one core needs --plan-class
-    #[arg(long, value_name = "N")]
-    slots: Option<u32>,
-    /// What tasks run on [default: cpu]
-    #[arg(long, value_parser = muster_model::Processor::NAMES)]
-    processor: Option<String>,
+    /// The files are not a program, but what a container app's wrapper runs on this kind of processor
+    #[arg(long, value_parser = ["intel", "arm"], conflicts_with_all = ["platform", "launcher"])]
+    variant: Option<String>,
     /// The version's number [default: the next]
     #[arg(long, value_name = "N")]
     version: Option<u32>,
@@ -70,7 +64,7 @@ impl Build {
     /// Paths in the file are relative to `folder`.
     pub fn over(self, mut file: Self, folder: &Path) -> Self {
         file.files.iter_mut().flatten().chain(&mut file.launcher).for_each(|path| *path = folder.join(&*path));
-        overlay!(self, file; files, platform, plan_class, cpu_features, slots, processor, version, beta, boinc_aware, launcher)
+        overlay!(self, file; files, platform, plan_class, variant, version, beta, boinc_aware, launcher)
     }
 
     /// Uploads and signs the files.
@@ -81,10 +75,11 @@ impl Build {
         program: PathBuf,
         signing: &Signing,
     ) -> anyhow::Result<PublishVersionRequest> {
-        let platform = self.platform.unwrap_or_else(|| OWN_PLATFORM.into());
+        let variant = self.variant.is_some();
+        let platform = self.variant.or(self.platform).unwrap_or_else(|| OWN_PLATFORM.into());
         let mut own_launcher = tempfile::NamedTempFile::new()?;
         let launcher = match self.launcher {
-            _ if self.boinc_aware == Some(true) => None,
+            _ if variant || self.boinc_aware == Some(true) => None,
             Some(given) => Some(given),
             None if platform == OWN_PLATFORM => {
                 own_launcher.write_all(LAUNCHER).map(|()| Some(own_launcher.path().to_owned()))?
@@ -126,9 +121,8 @@ impl Build {
             platform,
             files: local.iter().enumerate().map(file).collect::<Result<_, _>>()?,
             plan_class: self.plan_class.unwrap_or_default(),
-            cpu_features: self.cpu_features.unwrap_or_default(),
-            processor: self.processor.unwrap_or_default(),
-            slots: self.slots.unwrap_or(0),
+            variant,
+            processor: String::new(),
             launched,
             state: if self.beta == Some(true) { VersionState::Beta } else { VersionState::Active }.into(),
         };

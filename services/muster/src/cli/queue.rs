@@ -1,4 +1,4 @@
-//! `muster queue`, `muster pool` and `muster explain`.
+//! `muster queue` and `muster pool`.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -35,12 +35,6 @@ pub enum PoolCommand {
     List,
 }
 
-#[derive(clap::Subcommand)]
-pub enum Explain {
-    /// Say which rule holds a batch back, with its figures
-    Batch { id: i64 },
-}
-
 async fn report(api: &Api) -> anyhow::Result<GetQueuesResponse> {
     Ok(api.queues().get_queues(GetQueuesRequest {}).await?.into_inner())
 }
@@ -67,20 +61,13 @@ async fn apply(api: &Api, file: PathBuf, validate_only: bool, output: Output) ->
     let answer = api.queues().apply_queues(ApplyQueuesRequest { file: read_text(&file)?, validate_only }).await;
     let ApplyQueuesResponse { changes, unsupported, stray_queues, applied } =
         answer.with_context(|| format!("{} is refused, and the tree stays as it was", file.display()))?.into_inner();
-    output.show(
-        json!({"applied": applied, "changes": changes, "unsupported": unsupported, "stray_queues": stray_queues}),
-        || {
-            let notes = unsupported.iter().map(|name| format!("No meaning here: {name}"));
-            let strays = stray_queues.iter().map(|path| format!("Has settings, but no parent lists it: {path}"));
-            let verdict = if changes.is_empty() {
-                "Nothing differs."
-            } else if applied {
-                "Applied."
-            } else {
-                "Nothing is applied."
-            };
-            Vec::from_iter(changes.iter().cloned().chain(notes).chain(strays).chain([verdict.into()])).join("\n")
-        },
+    let notes = unsupported.iter().map(|name| format!("No meaning here: {name}"));
+    let notes = notes.chain(stray_queues.iter().map(|path| format!("Has settings, but no parent lists it: {path}")));
+    output.applied(
+        json!({"unsupported": unsupported, "stray_queues": stray_queues}),
+        changes,
+        notes.collect(),
+        applied,
     )?;
     ensure!(
         stray_queues.is_empty(),
@@ -143,22 +130,5 @@ impl PoolCommand {
         let row =
             |pool: Pool| json!({"pool": pool.name, "lends": pool.lends, "slots": BTreeMap::from_iter(pool.slots)});
         output.table(report(api).await?.pools.into_iter().map(row))
-    }
-}
-
-impl Explain {
-    pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let Self::Batch { id } = self;
-        let ExplainBatchResponse { obstacles, standing } =
-            api.batches().explain_batch(ExplainBatchRequest { id }).await?.into_inner();
-        output.show(json!({"obstacles": obstacles, "standing": standing}), || {
-            let verdict =
-                if standing.is_empty() { "It has no job waiting for a host." } else { "No rule holds it back." };
-            let held = obstacles
-                .iter()
-                .map(|obstacle| format!("Held up: {obstacle}"))
-                .chain(obstacles.is_empty().then(|| verdict.into()));
-            Vec::from_iter(held.chain(standing.iter().cloned())).join("\n")
-        })
     }
 }

@@ -26,6 +26,10 @@ pub fn state(batch: &Batch) -> String {
     word(batch.state().as_str_name())
 }
 
+pub fn target(given: Option<muster_proto::Target>) -> Option<String> {
+    Some(muster_model::Target::try_from(given?).ok()?.to_string())
+}
+
 /// How long is left at the recent rate, if that is known.
 pub fn time_left(batch: &Batch) -> Option<HumanDuration> {
     let finish = SystemTime::try_from(batch.diagnosis.as_ref()?.estimated_finish_time?).ok()?;
@@ -48,6 +52,7 @@ pub fn show(batch: &Batch, output: Output) -> anyhow::Result<()> {
     let failure = |group: &FailureGroup| json!({"cause": group.cause, "copies": group.copies, "sample_job": group.sample_job, "sample_stderr": group.sample_stderr});
     let json = json!({
         "id": batch.id, "name": batch.name, "owner": batch.owner, "app": batch.app, "version": batch.version, "queue": batch.queue, "pool": batch.pool,
+        "target": target(batch.target),
         "state": state(batch), "open": batch.open, "priority": batch.priority,
         "deadline_seconds": batch.deadline.unwrap_or_default().seconds, "created": batch.create_time.unwrap_or_default().to_string(),
         "workunits": workunits_json(&progress), "running_copies": progress.running_copies, "credit": {"total": progress.credit},
@@ -64,6 +69,7 @@ pub fn show(batch: &Batch, output: Output) -> anyhow::Result<()> {
         if batch.open { ", open for more jobs" } else { "" },
         progress_text(&progress)
     )?;
+    text.extend(target(batch.target).map(|target| format!("\nonly on  {target}")));
     text.extend(time_left(batch).map(|left| format!("\nends     in about {left}")));
     text.extend(diagnosis.failures.iter().map(|group| format!("\n\n{}", failure_text(group))));
     output.show(json, || text)?;

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::Context;
 use columns::Columns;
-use muster_proto::Resources;
+use muster_proto::{JobTraits, Resources};
 
 use super::decoded;
 
@@ -32,6 +32,15 @@ pub struct Source {
     /// Make a job of each entry of a folder, or each row of a CSV or JSON Lines file ("-" is standard input)
     #[arg(long, group = "source", value_name = "PATH")]
     from: Option<PathBuf>,
+    /// A label for every job, for the operator's rules to read
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = named_value)]
+    labels: Vec<(String, String)>,
+    /// The size class of every job, from 0
+    #[arg(long, value_name = "N")]
+    size_class: Option<u32>,
+    /// The kinds of science of every job, by BOINC's keyword ids
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    keywords: Vec<u32>,
     /// Arguments for every job. {n}, {name} and {COLUMN} stand for the job's own values
     #[arg(last = true)]
     args: Vec<String>,
@@ -44,6 +53,7 @@ pub struct Draft {
     pub args: Vec<String>,
     pub inputs: Vec<PathBuf>,
     pub resources: Option<Resources>,
+    pub traits: JobTraits,
 }
 
 pub type Drafts<'a> = Box<dyn Iterator<Item = anyhow::Result<Draft>> + 'a>;
@@ -59,7 +69,13 @@ impl Source {
 
     /// `inputs` are the app's, and `first` is the number of the first job.
     pub fn drafts<'a>(&'a self, inputs: &'a [String], first: u64) -> anyhow::Result<Drafts<'a>> {
-        let columns = |folder: &Path| Columns::new(inputs, &self.args, folder, first);
+        let traits = JobTraits {
+            size_class: self.size_class,
+            labels: self.labels.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect(),
+            keywords: self.keywords.clone(),
+            ..JobTraits::default()
+        };
+        let columns = |folder: &Path| Columns::new(inputs, &self.args, folder, first).with_traits(traits.clone());
         let Some(path) = &self.from else { return columns(Path::new("")).counted(self.count.unwrap_or(0)) };
         let open = || {
             if path.is_dir() {
@@ -73,6 +89,10 @@ impl Source {
         let place = || path.display().to_string();
         Ok(Box::new(open().with_context(place)?.map(move |draft| draft.with_context(place))))
     }
+}
+
+pub fn named_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
 fn rows<'a>(bytes: impl Read + 'a, columns: Columns<'a>) -> anyhow::Result<Drafts<'a>> {

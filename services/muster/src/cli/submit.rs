@@ -48,6 +48,12 @@ pub struct Submit {
     /// Run only this version of the app [default: always the newest]
     #[arg(long, value_name = "N")]
     version: Option<u32>,
+    /// Run only on these hosts: host:ID, account:ID or team:ID
+    #[arg(long)]
+    target: Option<muster_model::Target>,
+    /// Run the one job once on every host that can, now and until `batch close`
+    #[arg(long)]
+    broadcast: bool,
     /// Leave the batch open for `batch append`, until `batch close`
     #[arg(long)]
     open: bool,
@@ -79,14 +85,18 @@ fn read(source: Source, inputs: Vec<String>, first: u64) -> mpsc::Receiver<anyho
         let known = quick_cache::sync::Cache::<PathBuf, Digest>::new(REMEMBERED_FILES);
         let (mut stretch, mut bytes) = (Stretch::default(), 0);
         for draft in source.drafts(&inputs, first)? {
-            let Draft { name, args, inputs, resources } = draft?;
+            let Draft { name, args, inputs, resources, traits } = draft?;
+            let traits = Some(traits).filter(|traits| *traits != Default::default());
             let mut sha256 = |path: PathBuf| {
                 let measure = || LocalFile::measure(path.clone()).map(|file| stretch.files.push_mut(file).digest);
                 known.get_or_insert_with(&path, measure).map(|digest| digest.sha256.to_vec().into())
             };
-            bytes += name.len() + 32 * inputs.len() + args.iter().map(String::len).sum::<usize>();
+            bytes += name.len()
+                + 32 * inputs.len()
+                + args.iter().map(String::len).sum::<usize>()
+                + traits.as_ref().map_or(0, prost::Message::encoded_len);
             let inputs = inputs.into_iter().map(&mut sha256).collect::<Result<_, _>>()?;
-            stretch.jobs.push(Job { name, args, inputs, resources });
+            stretch.jobs.push(Job { name, args, inputs, resources, traits });
             if stretch.jobs.len() == JOBS_PER_MESSAGE || bytes >= BYTES_PER_MESSAGE {
                 send(std::mem::take(&mut stretch))?;
                 bytes = 0;
@@ -118,9 +128,14 @@ impl Submit {
         if self.dry_run {
             let mut out = std::io::BufWriter::new(std::io::stdout());
             for draft in self.source.drafts(&inputs, 0)? {
-                let Draft { name, args, inputs, resources } = draft?;
+                let Draft { name, args, inputs, resources, traits } = draft?;
                 let needs = resources.map(|needs| json!({"fpops": needs.fpops, "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes}));
-                writeln!(out, "{}", json!({"name": name, "args": args, "inputs": inputs, "overrides": needs}))?;
+                let mut job = json!({"name": name, "args": args, "inputs": inputs, "overrides": needs});
+                if traits != Default::default() {
+                    let target = report::target(traits.target);
+                    job["traits"] = json!({"size_class": traits.size_class, "labels": traits.labels, "keywords": traits.keywords, "target": target, "credit": traits.credit});
+                }
+                writeln!(out, "{job}")?;
             }
             return Ok(out.flush()?);
         }
@@ -135,6 +150,8 @@ impl Submit {
             version: self.version.unwrap_or(0),
             open: self.open,
             pool: self.pool.unwrap_or_default(),
+            target: self.target.map(Into::into),
+            broadcast: self.broadcast,
         };
         let bar = self.source.count().map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template("{spinner} {human_pos} jobs sent ({per_sec:0})")?);

@@ -21,6 +21,7 @@ pub enum Role {
     Transitioner,
     Validator,
     Credit,
+    Assimilator,
     Janitor,
 }
 
@@ -34,6 +35,7 @@ impl Role {
             Self::Transitioner => "transitioner",
             Self::Validator => "validator",
             Self::Credit => "credit",
+            Self::Assimilator => "assimilator",
             Self::Janitor => "janitor",
         }
     }
@@ -85,9 +87,12 @@ pub struct Settings {
     /// Redis, for feeder and scheduler
     #[arg(long, env = "MUSTER_REDIS_URL", hide_env_values = true)]
     pub redis_url: Option<Secret>,
-    /// The folder for large files, for gateway, api and janitor
+    /// The folder for large files, for gateway, api, validator, assimilator and janitor
     #[arg(long, env = "MUSTER_FILES")]
     pub files: Option<PathBuf>,
+    /// The folder of scripts that apps may name, for validator and assimilator
+    #[arg(long, env = "MUSTER_SCRIPTS")]
+    pub scripts: Option<PathBuf>,
     /// What services show one another, for every role
     #[arg(long, env = "MUSTER_SERVICE_TOKEN", hide_env_values = true)]
     pub service_token: Option<Secret>,
@@ -144,6 +149,10 @@ impl Parts<'_> {
     pub fn files(&self) -> anyhow::Result<Files> {
         let folder = self.settings.files.as_ref().context("MUSTER_FILES is not set")?;
         Files::in_directory(folder).with_context(|| format!("cannot use {}", folder.display()))
+    }
+
+    pub fn scripts(&self) -> muster_hooks::Scripts {
+        muster_hooks::Scripts(self.settings.scripts.clone())
     }
 
     pub fn operator_token(&self) -> anyhow::Result<Secret> {

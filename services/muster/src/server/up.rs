@@ -47,6 +47,9 @@ pub struct Up {
     /// Where clients attach, if not at that address and port [default: as before]
     #[arg(long, value_parser = master_url)]
     url: Option<String>,
+    /// The folder of scripts that apps may name as validators and assimilators [default: scripts, in --dir]
+    #[arg(long, env = "MUSTER_SCRIPTS")]
+    scripts: Option<PathBuf>,
     /// Leave these services out, to measure or test the rest
     #[arg(long, value_delimiter = ',')]
     without: Vec<Role>,
@@ -129,10 +132,13 @@ impl Up {
         (saved.port, saved.api_port) = (Some(port), Some(api_address.port()));
         write_private(&dir.join("up.json"), &serde_json::to_string_pretty(&saved)?)?;
 
+        let scripts = self.scripts.clone().unwrap_or_else(|| dir.join("scripts"));
+        fs::create_dir_all(&scripts).with_context(|| format!("cannot use {}", scripts.display()))?;
         let settings = Settings {
             database_url: Some(database_url),
             redis_url: Some(backends.redis_url().into()),
             files: Some(dir.join("data/files")),
+            scripts: Some(scripts),
             service_token: Some(new_secret().into()),
             operator_token: Some(saved.operator_token.clone().into()),
             upload_keys: vec![saved.upload_key.into()],

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use muster_model::{ResultId, ResultState, TaskName};
+use muster_model::{Outcome, ResultId, ResultState, TaskName};
 use muster_proto::TaskList;
 use muster_store::contacts::Report;
 
@@ -35,6 +35,11 @@ fn report(claim: muster_proto::Report, cpus: u32) -> Option<Report> {
         cpu_seconds: cpu.min(elapsed * cpus.max(1) as f32),
         elapsed_seconds: elapsed,
         stderr: claim.stderr,
+        outcome: match state {
+            ResultState::Success => Some(Outcome::Success),
+            ResultState::Recalled => None,
+            _ => Some(Outcome::Error),
+        },
     })
 }
 
@@ -48,7 +53,7 @@ pub struct Books<'a> {
     /// Listed, but not on record as held.
     pub unknown: Vec<&'a str>,
     /// By our records, once the reports are in.
-    pub still_held: usize,
+    pub still_held: HashSet<TaskName>,
 }
 
 pub fn compare<'a>(held: &[TaskName], reports: &[Report], listed: Option<&'a TaskList>) -> Books<'a> {
@@ -56,7 +61,7 @@ pub fn compare<'a>(held: &[TaskName], reports: &[Report], listed: Option<&'a Tas
     for report in reports {
         unaccounted.remove(&report.task);
     }
-    let still_held = unaccounted.len();
+    let still_held = unaccounted.clone();
     // A host that gives no list has lost nothing that we can tell.
     let (mut kept, mut unknown) = (Vec::new(), Vec::new());
     let Some(listed) = listed else { return Books { lost: Vec::new(), kept, unknown, still_held } };
@@ -119,11 +124,16 @@ mod tests {
         let held = [task(1, 1), task(2, 2), task(3, 3)];
         let reported = reports(vec![claim(held[0])], &held, 1);
         let list = TaskList { names: vec![held[1].to_string(), "stranger".into()] };
-        let want = Books { lost: vec![ResultId(3)], kept: vec![held[1]], unknown: vec!["stranger"], still_held: 2 };
+        let want = Books {
+            lost: vec![ResultId(3)],
+            kept: vec![held[1]],
+            unknown: vec!["stranger"],
+            still_held: HashSet::from([held[1], held[2]]),
+        };
         assert_eq!(compare(&held, &reported, Some(&list)), want);
         assert_eq!(
             compare(&held, &reported, None),
-            Books { lost: vec![], kept: vec![], unknown: vec![], still_held: 2 }
+            Books { lost: vec![], kept: vec![], unknown: vec![], still_held: HashSet::from([held[1], held[2]]) }
         );
     }
 }

@@ -1,7 +1,7 @@
 -- promise 1: a batch has every workunit that was acknowledged
 SELECT format('batch %s has %s of %s', id, coalesce(stored, 0), total)
 FROM batch LEFT JOIN (SELECT batch_id, count(number) AS stored FROM workunit GROUP BY 1) AS counted ON batch_id = id
-WHERE coalesce(stored, 0) <> total;
+WHERE coalesce(stored, 0) <> greatest(total - purged, 0);
 
 -- promise 1: every copy that was sent has its result, and every result its workunit
 SELECT format('workunit %s was sent %s times and has %s results', coalesce(id, workunit_id), cardinality(holders), coalesce(stored, 0))
@@ -34,39 +34,45 @@ LEFT JOIN (
     SELECT id / 1000 AS workunit_id, count(*) FILTER (WHERE verdict = 'valid') AS valid, count(*) AS judged
     FROM result WHERE state = 'success' AND verdict IN ('valid', 'invalid') GROUP BY 1
 ) AS counted ON workunit_id = workunit.id
-WHERE workunit.state = 'done' AND (valid > quorum / 2 AND judged >= quorum) IS NOT TRUE;
+WHERE workunit.state = 'done' AND (alone OR valid > quorum / 2 AND judged >= quorum) IS NOT TRUE;
 
--- promise 3: a valid result has the bytes of the canonical one
+-- promise 3: a result that is valid by its digests has the bytes of the canonical one
 WITH bytes AS (SELECT result_id, string_agg(digest, '' ORDER BY position) AS digests FROM output GROUP BY 1)
 SELECT format('result %s', result.id)
 FROM result JOIN workunit ON workunit.id = result.id / 1000
 LEFT JOIN bytes own ON own.result_id = result.id
 LEFT JOIN bytes canonical ON canonical.result_id = canonical_result_id
-WHERE verdict = 'valid' AND (workunit.state <> 'done' OR own.digests <> canonical.digests);
+WHERE verdict = 'valid' AND (workunit.state <> 'done' OR own.digests <> canonical.digests)
+  AND NOT EXISTS (SELECT FROM judgement WHERE result_id = result.id);
 
 -- promise 3: a cancelled batch stays cancelled, and is sent no more
 SELECT format('batch %s', id)
 FROM batch LEFT JOIN (SELECT batch_id, max(sent_at) AS last_sent_at FROM result GROUP BY 1) AS sends ON batch_id = id
 -- The minute is for sends that were under way.
-WHERE cancelled_at IS NOT NULL AND (state NOT IN ('cancelled', 'retired') OR last_sent_at > cancelled_at + interval '1 minute');
+WHERE cancelled_at IS NOT NULL AND (state NOT IN ('cancelled', 'retired', 'purged') OR last_sent_at > cancelled_at + interval '1 minute');
 
 -- promise 4: a valid result is either paid or due, and no other is
 SELECT format('result %s has %s entries', coalesce(id, result_id), coalesce(entries, 0))
 FROM (SELECT id FROM result WHERE state = 'success' AND verdict = 'valid') AS valid
 FULL JOIN (
     SELECT result_id, count(*) AS entries
-    FROM (SELECT result_id FROM ledger UNION ALL SELECT result_id FROM grant_due) AS entry GROUP BY 1
+    FROM (
+        SELECT result_id FROM ledger WHERE trickle_id = 0
+        UNION ALL SELECT result_id FROM outcome_due, unnest(result_ids, outcomes) AS due (result_id, outcome) WHERE outcome = 'valid'
+    ) AS entry GROUP BY 1
 ) AS counted ON result_id = id
 WHERE id IS NULL OR entries IS DISTINCT FROM 1;
 
 -- promise 4: totals equal the ledger
 SELECT format('%s %s is off by %s millionths', kind, id, sum(amount))
 FROM (
-    SELECT 'volunteer' AS kind, volunteer_id::bigint AS id, total AS amount FROM volunteer_credit
+    SELECT earner::text AS kind, id, total AS amount FROM earnings
+    UNION ALL SELECT earner::text, id, -total FROM purged_earnings
     UNION ALL SELECT 'volunteer', volunteer_id, -amount FROM ledger
-    UNION ALL SELECT 'host', host_id, total FROM host_credit
     UNION ALL SELECT 'host', host_id, -amount FROM ledger
-    UNION ALL SELECT 'batch', id, credit FROM batch
+    UNION ALL SELECT 'team', team_id, -amount FROM ledger WHERE team_id IS NOT NULL
+    UNION ALL SELECT 'app', app_id, -amount FROM ledger JOIN batch ON batch.id = batch_id
+    UNION ALL SELECT 'batch', id, credit - purged_credit FROM batch
     UNION ALL SELECT 'batch', batch_id, credit FROM batch_progress
     UNION ALL SELECT 'batch', batch_id, -amount FROM ledger
 ) AS entry
@@ -97,6 +103,7 @@ FROM (
     UNION ALL SELECT batch_id, done, failed FROM batch_progress
     UNION ALL SELECT batch_id, -(state = 'done')::integer, -(state NOT IN ('open', 'done', 'cancelled', 'retried'))::integer FROM workunit
 ) AS entry
+WHERE id NOT IN (SELECT id FROM batch WHERE state = 'purged')
 GROUP BY id HAVING sum(done) <> 0 OR sum(failed) <> 0;
 
 -- promise 6: a queue's usage equals its results in progress
@@ -107,21 +114,25 @@ FROM (
 ) AS entry
 GROUP BY queue_id, batch_id, ledger HAVING sum(slots) <> 0 OR sum(tasks) <> 0;
 
--- promise 7: every program, and every input of an open workunit, is stored
+-- promise 7: every program, and every input of a job that may yet run, is stored
 SELECT format('file %s', encode(needed, 'hex'))
 FROM (
-    SELECT sha256s_of(inputs) AS needed FROM workunit WHERE state = 'open'
+    SELECT sha256s_of(inputs) AS needed FROM workunit JOIN batch ON batch.id = batch_id
+    WHERE workunit.state NOT IN ('done', 'retried') AND batch.state IN ('loading', 'running', 'finished')
     UNION SELECT decode(file #>> '{digest,sha256}', 'hex') FROM app_version, jsonb_array_elements(build -> 'files') AS file
 ) AS files
 WHERE NOT EXISTS (SELECT FROM file WHERE sha256 = needed);
 
--- promise 7: a valid or inconclusive result has all its outputs
+-- promise 7: an answer that has not been handed over, and a result that is still in question, has its outputs
 SELECT format('result %s has %s of %s', result.id, coalesce(stored, 0), outputs)
 FROM result
+JOIN workunit ON workunit.id = result.id / 1000
 JOIN (
-    SELECT id, jsonb_array_length(settings -> 'outputs') AS outputs FROM batch WHERE state <> 'retired'
-) AS batch ON batch.id = batch_id
+    SELECT id, jsonb_array_length(jsonb_path_query_array(settings, '$.outputs[*] ? (@.optional == false)')) AS outputs
+    FROM batch WHERE state NOT IN ('retired', 'purged')
+) AS batch ON batch.id = result.batch_id
 LEFT JOIN (
     SELECT result_id, count(*) AS stored FROM output WHERE content IS NOT NULL OR object IS NOT NULL GROUP BY 1
 ) AS counted ON result_id = result.id
-WHERE verdict IN ('valid', 'inconclusive') AND coalesce(stored, 0) <> outputs;
+WHERE (verdict = 'inconclusive' OR verdict = 'valid' AND result.id = canonical_result_id) AND coalesce(stored, 0) < outputs
+  AND NOT EXISTS (SELECT FROM delivered WHERE workunit_id = workunit.id);

@@ -1,6 +1,6 @@
 -- Up to $3 visible batches with ids from $1 to $2, newest first; only those of the submitter $4, if given.
 -- A batch is finished as soon as its counts say so, though the stored state follows only when they are folded.
-SELECT id, name, owner_id, app_id, queue_id, admission, pool, priority, pinned_version, open, named, settings, total,
+SELECT id, name, owner_id, app_id, queue_id, admission, pool, priority, salt, pinned_version, target, open, named, settings, total,
     date_part('epoch', created_at) AS created_at,
     (SELECT name FROM submitter WHERE id = owner_id) AS owner,
     (SELECT name FROM app WHERE id = app_id) AS app,

@@ -8,6 +8,8 @@ WITH taken AS (
         workunit_ids, made_at
     FROM taken WHERE done + failed > 0
     WINDOW earlier AS (PARTITION BY batch_id ORDER BY made_at ROWS UNBOUNDED PRECEDING)
+), to_tidy AS (
+    INSERT INTO tidy_due (workunit_ids) SELECT workunit_ids FROM taken WHERE done + failed > 0
 ), sums AS (
     SELECT array_agg(batch_id) AS ids, array_agg(done) AS done, array_agg(failed) AS failed, array_agg(credit) AS credit
     FROM (
@@ -15,9 +17,10 @@ WITH taken AS (
         FROM taken GROUP BY batch_id ORDER BY batch_id
     ) AS per_batch
 )
-UPDATE batch SET (done, failed, completions, credit, state) = (
+UPDATE batch SET (done, failed, completions, credit, ended_at, state) = (
     SELECT batch.done + sums.done[i], batch.failed + sums.failed[i], completions + sums.done[i] + sums.failed[i],
         batch.credit + sums.credit[i],
+           CASE state WHEN 'running' THEN now() ELSE ended_at END,
         CASE WHEN state = 'running' AND NOT open AND batch.done + sums.done[i] + batch.failed + sums.failed[i] = total
             THEN 'finished' ELSE state END
     FROM sums, width_bucket(id, ids) AS i

@@ -22,9 +22,9 @@ WITH chosen AS (
     FROM list WHERE id = $1 AND ids IS NOT NULL
     RETURNING (settings #>> '{replication,copies}')::smallint AS copies, cardinality(ids)::bigint AS retried
 ), added AS (
-    INSERT INTO workunit (batch_id, number, lane_id, queue_id, wanted, name, arguments, inputs, fpops)
+    INSERT INTO workunit (batch_id, number, lane_id, queue_id, wanted, name, arguments, inputs, fpops, affinity, credit)
     SELECT $1, (SELECT numbers FROM list)[width_bucket(id, (SELECT ids FROM list))], lane_id, queue_id,
-        (SELECT copies FROM reopened), name, arguments, inputs, fpops
+        (SELECT copies FROM reopened), name, arguments, inputs, fpops, affinity, credit
     FROM replaced
 ), marked AS (
     -- So that the transitioner closes the verdicts of their successes.

@@ -9,5 +9,8 @@ WITH expired AS (
 ), released AS (
     INSERT INTO queue_usage (queue_id, batch_id, ledger, tasks, slots, work, recent)
     SELECT queue_id, batch_id, ledger, -count(*), -sum(slots), -sum(work), 0 FROM expired GROUP BY queue_id, batch_id, ledger
+), noted AS (
+    INSERT INTO outcome_due (result_ids, outcomes)
+    SELECT array_agg(id), array_agg('timed_out'::outcome) FROM expired HAVING count(*) > 0
 )
 INSERT INTO transition_due (workunit_id) SELECT id / 1000 FROM expired RETURNING workunit_id

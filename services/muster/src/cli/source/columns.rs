@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
+use muster_proto::JobTraits;
+
 use super::{Draft, Drafts};
 use crate::cli::app_settings::resources;
 
@@ -19,6 +21,11 @@ pub enum Column {
     Memory,
     Disk,
     Runtime,
+    SizeClass,
+    Target,
+    Keywords,
+    Credit,
+    Label(String),
     /// Used only where the common arguments name it.
     Value(String),
 }
@@ -42,6 +49,8 @@ pub struct Columns<'a> {
     /// Where relative paths start.
     folder: PathBuf,
     next_number: u64,
+    /// Those of a job whose row gives none.
+    traits: JobTraits,
 }
 
 /// A heading without regard to case, spaces, '_' and '-'.
@@ -71,7 +80,12 @@ impl<'a> Columns<'a> {
             template: template.iter().map(|argument| parts(argument)).collect(),
             folder: folder.into(),
             next_number: first,
+            traits: JobTraits::default(),
         }
+    }
+
+    pub fn with_traits(self, traits: JobTraits) -> Self {
+        Self { traits, ..self }
     }
 
     fn is_named_in_template(&self, wanted: &str) -> bool {
@@ -94,6 +108,11 @@ impl<'a> Columns<'a> {
             "memory" => Column::Memory,
             "disk" => Column::Disk,
             "runtime" => Column::Runtime,
+            "sizeclass" => Column::SizeClass,
+            "target" => Column::Target,
+            "keywords" => Column::Keywords,
+            "credit" => Column::Credit,
+            _ if key.starts_with("label.") => Column::Label(heading.split_once('.')?.1.trim().to_lowercase()),
             _ => Column::Arg(key.strip_prefix("arg")?.parse().ok()?),
         })
     }
@@ -118,7 +137,8 @@ impl<'a> Columns<'a> {
             String::from_iter(self.inputs.iter().map(|input| format!("{input}, "))),
         );
         anyhow!(
-            "the column {heading:?} means nothing here. Columns are name, {inputs}args, arg1, arg2 and so on, memory, disk and runtime. \
+            "the column {heading:?} means nothing here. Columns are name, {inputs}args, arg1, arg2 and so on, memory, disk, runtime, \
+             size_class, target, keywords, credit and label.NAME. \
              To pass another to the program, end the command with: -- '{{{heading}}}'"
         )
     }
@@ -136,7 +156,8 @@ impl<'a> Columns<'a> {
     }
 
     pub fn draft<'c>(&mut self, cells: impl IntoIterator<Item = (&'c Column, Cell)>) -> anyhow::Result<Draft> {
-        let mut draft = Draft { inputs: vec![PathBuf::new(); self.inputs.len()], ..Draft::default() };
+        let mut draft =
+            Draft { inputs: vec![PathBuf::new(); self.inputs.len()], traits: self.traits.clone(), ..Draft::default() };
         let (mut words, mut singles, mut values) = (Vec::new(), Vec::new(), Vec::new());
         let (mut runtime, mut memory, mut disk) = (None, None, None);
         for (column, cell) in cells {
@@ -146,7 +167,8 @@ impl<'a> Columns<'a> {
                     words = list;
                     continue;
                 }
-                (_, Cell::List(_)) => bail!("only args may be a list"),
+                (Column::Keywords, Cell::List(list)) => list.join(" "),
+                (_, Cell::List(_)) => bail!("only args and keywords may be a list"),
             };
             let trimmed = text.trim();
             match column {
@@ -170,6 +192,18 @@ impl<'a> Columns<'a> {
                 Column::Memory => memory = Some(trimmed.parse().map_err(|why| anyhow!("memory: {why}"))?),
                 Column::Disk => disk = Some(trimmed.parse().map_err(|why| anyhow!("disk: {why}"))?),
                 Column::Runtime => runtime = Some(trimmed.parse().map_err(|why| anyhow!("runtime: {why}"))?),
+                Column::SizeClass => draft.traits.size_class = Some(number(trimmed, "size_class")?),
+                Column::Target => {
+                    draft.traits.target =
+                        Some(trimmed.parse::<muster_model::Target>().map_err(|why| anyhow!(why))?.into())
+                }
+                Column::Credit => draft.traits.credit = Some(number(trimmed, "credit")?),
+                Column::Label(name) => drop(draft.traits.labels.insert(name.clone(), trimmed.into())),
+                Column::Keywords => {
+                    for word in trimmed.split([' ', ',', ';']).filter(|word| !word.is_empty()) {
+                        draft.traits.keywords.push(number(word, "keywords")?);
+                    }
+                }
             }
         }
         // An empty cell keeps its place, unless only empty ones follow.
@@ -192,6 +226,10 @@ impl<'a> Columns<'a> {
         draft.resources = Some(resources(runtime, memory, disk)).filter(|given| *given != Default::default());
         Ok(draft)
     }
+}
+
+fn number<T: std::str::FromStr>(text: &str, column: &str) -> anyhow::Result<T> {
+    text.parse().ok().with_context(|| format!("{column}: {text:?} is not a plain number"))
 }
 
 /// Splits at white space, outside quotes of either kind. Unlike in a shell, '\', '#' and '$' are ordinary characters.

@@ -9,6 +9,7 @@ fn read(bytes: impl AsRef<[u8]>, template: &[&str]) -> Result<Vec<Draft>, String
 fn job(name: &str, args: &[&str], memory_bytes: u64) -> Draft {
     let resources = (memory_bytes > 0).then(|| Resources { memory_bytes, ..Default::default() });
     Draft {
+        traits: Default::default(),
         name: name.into(),
         args: args.iter().map(|argument| argument.to_string()).collect(),
         inputs: vec![],

@@ -1,0 +1,44 @@
+//! The census of active hosts' speeds, from which the benchmark cap, the size classes and the quick hosts follow.
+
+use std::collections::BTreeMap;
+
+use muster_dispatch::facts::{Benchmarks, Census, quantile, size_bounds};
+use muster_runtime::Pass;
+use muster_store::Page;
+
+use crate::{Chore, Janitor};
+
+const HOSTS_PER_PAGE: i64 = 5000;
+
+impl Janitor {
+    pub(crate) async fn measure_speeds(&self) -> Chore {
+        let (view, mut page) = (self.view().await?, Page { after: None, limit: HOSTS_PER_PAGE });
+        let (mut benchmarks, mut by_app) = (Vec::new(), BTreeMap::<_, (Vec<f64>, Vec<f64>)>::new());
+        while let hosts @ [.., last] = &self.store.active_samples(page).await?[..] {
+            page.after = Some(last.id.0.into());
+            for host in hosts {
+                benchmarks.push(host.flops);
+                for standing in &host.standings {
+                    let ((app, processor), Some(pace)) =
+                        (view.rulebook.app_and_processor(standing.version_id), standing.pace.after(1))
+                    else {
+                        continue;
+                    };
+                    let (speeds, turnarounds) = by_app.entry(app).or_default();
+                    speeds.push(
+                        muster_dispatch::availability(&host.memo.0.room.clone().unwrap_or_default(), processor) / pace,
+                    );
+                    turnarounds.push(standing.turnaround.mean);
+                }
+            }
+        }
+        let mut census = Census { benchmarks: Benchmarks::of(benchmarks), ..Census::default() };
+        for (app, (speeds, mut turnarounds)) in by_app {
+            census.turnarounds.insert(app, quantile(&mut turnarounds, 1, 2));
+            let classes = view.app(app).map_or(0, |app| app.settings.placement.size_classes);
+            census.size_bounds.extend((classes > 1).then(|| (app, size_bounds(speeds, classes))));
+        }
+        self.store.set_census(&census).await?;
+        Ok(Pass::Finished)
+    }
+}
