@@ -77,9 +77,9 @@ impl Examiner<'_> {
 
     async fn compare_files(&self, first: &LocalCopy, second: &LocalCopy) -> Result<bool, Setback> {
         let is_checked =
-            |(name, _): &(String, _)| self.outputs.iter().all(|output| output.name != *name || !output.unchecked);
+            |(name, _): &&(String, _)| self.outputs.iter().all(|output| output.name != *name || !output.unchecked);
         let ([first, second], validation) = (
-            [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().cloned().filter(is_checked))),
+            [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().filter(is_checked).cloned())),
             self.validation.clone(),
         );
         if !first.iter().map(|(name, _)| name).eq(second.iter().map(|(name, _)| name)) {

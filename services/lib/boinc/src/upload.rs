@@ -92,6 +92,9 @@ impl Reply {
     }
 }
 
+/// In an upload URL, comes before the name of the output, where the client knows the file by another.
+pub const ALIAS: &str = "~";
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,6 +116,3 @@ mod tests {
         assert_eq!(parse(&[b' '; MAX_HEAD_BYTES]), Err(Malformed::Missing("data")));
     }
 }
-
-/// In an upload URL, comes before the name of the output, where the client knows the file by another.
-pub const ALIAS: &str = "~";
