@@ -2,7 +2,7 @@
 # `need TOOL...` makes sure that each tool is there. It says what it installs, and starts no system service.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools
-PATH=$PATH:$HOME/.cargo/bin:$tools/conda/bin
+PATH=$PATH:$HOME/.cargo/bin:$tools/buf/bin:$tools/weed/bin:$tools/kubernetes/bin
 
 fail() {
     echo "deploy/dev: $*" >&2
@@ -16,6 +16,8 @@ has() {
     boinc) command -v boinc && command -v boinccmd ;;
     rust) command -v cc ;;
     python) python3 -c 'import venv, ensurepip' 2>/dev/null ;;
+    cni) [ -x /usr/lib/cni/bridge ] ;;
+    kubernetes) command -v kube-apiserver && command -v helm ;;
     *) command -v "$1" ;;
     esac >/dev/null
 }
@@ -27,7 +29,19 @@ debian_package() {
     boinc) echo boinc-client ;;
     rust) echo build-essential ;;
     python) echo python3-venv ;;
+    promtool) echo prometheus ;;
+    ip) echo iproute2 ;;
+    cni) echo containernetworking-plugins ;;
     *) echo "$1" ;;
+    esac
+}
+
+# What Debian lacks.
+conda_packages() {
+    case $1 in
+    buf) echo buf ;;
+    weed) echo seaweedfs=4.18 ;;
+    kubernetes) echo kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm coredns ;;
     esac
 }
 
@@ -53,15 +67,15 @@ install_debian_packages() {
 }
 
 need() {
-    local tool packages=() as_root=()
+    local tool conda packages=() as_root=()
     command -v cargo >/dev/null || fail "Rust 1.95 or later is needed: see https://rustup.rs"
     for tool; do
         if has "$tool"; then
             continue
-        elif [ "$tool" = buf ]; then
-            command -v micromamba >/dev/null || fail "buf is needed: install it, or micromamba so that this script can"
-            echo "deploy/dev: installing buf from conda-forge into $tools/conda" >&2
-            micromamba create -y -q -p "$tools/conda" -c conda-forge buf
+        elif read -ra conda < <(conda_packages "$tool"); then
+            command -v micromamba >/dev/null || fail "install ${conda[*]}, or micromamba so that this script can"
+            echo "deploy/dev: installing ${conda[*]} from conda-forge into $tools/$tool" >&2
+            micromamba create -y -q -p "$tools/$tool" -c conda-forge "${conda[@]}"
         else
             packages+=("$(debian_package "$tool")")
         fi

@@ -1,5 +1,6 @@
 //! Benchmarks. Each starts its own Muster with default settings, and ends with an audit.
 
+mod attach;
 mod load;
 mod purge;
 mod submit;
@@ -25,6 +26,9 @@ struct Options {
     /// Have this program play the hosts, in place of the built-in fleet
     #[arg(long, value_name = "PROGRAM")]
     driver: Option<PathBuf>,
+    /// Measure nothing: play hosts against the project at this master URL until SIGTERM, and print what they saw
+    #[arg(long, value_name = "URL")]
+    attach: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -50,6 +54,9 @@ enum Workload {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let options = Options::parse();
+    if let Some(url) = &options.attach {
+        return attach::until_stopped(url, options.connections).await;
+    }
     let chosen = |workload: &&Workload| options.workloads.is_empty() || options.workloads.contains(workload);
     for workload in Workload::value_variants().iter().filter(chosen) {
         for _ in 0..options.runs {

@@ -63,6 +63,7 @@ pub async fn million(options: &Options) -> String {
             began.elapsed(),
         ));
     }
+    assert_eq!(fleet.record.borrow().errors, [].into());
     project.finish().await;
     let [(before, rate_before, _), (during, rate, took)] = p99s[..] else { unreachable!() };
     format!(

@@ -105,8 +105,8 @@ async fn gpu_versions_follow_plan_classes_and_rules_that_change_live() {
     let (limit, at_one_percent) =
         (figure("rsc_fpops_bound") / (250.0 * figure("flops")), figure("rsc_fpops_est") / 1e10);
     assert!(reply.tasks[0].plan_class == "big_gpu" && at_one_percent < limit, "{at_one_percent} s of {limit}");
-    project.write("empty.yaml", "");
-    project.deny("policy apply empty.yaml", "keep the class").await;
+    project.write("defaults.yaml", "{}");
+    project.deny("policy apply defaults.yaml", "keep the class").await;
 
     project.apply_policy(&format!("{big_gpu}{}", include_str!("../../docs/examples/rules.yaml"))).await;
     assert!(nvidia.contact(0).await.reason().starts_with("These jobs cannot use a GPU."));
@@ -149,7 +149,9 @@ async fn copies_keep_to_one_version_or_kind_of_host_until_that_fails_them() {
     assert_eq!(Host::of(project.url(), "first").await.wait_for_one().await.command_line, "2");
     assert_eq!(Host::of(project.url(), "third").await.wait_for_one().await.command_line, "1");
 
-    project.apply_policy("").await;
+    project.write("empty.yaml", "\n");
+    project.deny("policy apply empty.yaml", "it is empty").await;
+    project.apply_policy("{}").await;
     project.add_app("alike", &["--same-hardware", "coarse"]).await;
     project.submit(&["alike", "--count", "9"]).await;
     for (name, os, want) in [("a", "Linux", "0"), ("b", "FreeBSD", "1"), ("c", "Linux", "0"), ("d", "FreeBSD", "1")] {

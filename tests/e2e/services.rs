@@ -1,25 +1,21 @@
-//! What every service has: health, reflection, authentication, and trace context.
+//! What every service has: health, reflection, authentication, draining and a limit on its load.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeSet;
 
 use clap::ValueEnum;
 use muster::server::Role;
 use muster_proto::{GrantRequest, credit_service_client::CreditServiceClient};
 use muster_tests::{
-    host::Host,
-    project::{GRPC_PORT, Project},
+    host::{Host, Http},
+    project::{GRPC_PORT, HTTP_PORT, Project, STATUS_PORT},
     until,
 };
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
-    trace_service_server::{TraceService, TraceServiceServer},
-};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
 use tonic::{
-    Code, Request, Response, Status,
-    transport::{Channel, Server, server::TcpIncoming},
+    Code, Request,
+    transport::{Certificate, Channel, ClientTlsConfig},
 };
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::{
@@ -69,42 +65,106 @@ async fn every_service_has_health_and_reflection_and_wants_its_token() {
     project.finish().await;
 }
 
-/// The names of the spans of each trace.
-#[derive(Clone, Default)]
-struct Collector(Arc<Mutex<BTreeMap<Vec<u8>, BTreeSet<String>>>>);
-
-#[tonic::async_trait]
-impl TraceService for Collector {
-    async fn export(
-        &self,
-        request: Request<ExportTraceServiceRequest>,
-    ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        let scopes = request.into_inner().resource_spans.into_iter().flat_map(|resource| resource.scope_spans);
-        for span in scopes.flat_map(|scope| scope.spans) {
-            self.0.lock().unwrap().entry(span.trace_id).or_default().insert(span.name);
-        }
-        Ok(Response::new(ExportTraceServiceResponse::default()))
-    }
+async fn is_ready(project: &Project, role: Role) -> bool {
+    project.try_run(&["health", &project.replica(role, 0, STATUS_PORT).to_string()]).await.status.success()
 }
 
 #[tokio::test]
-async fn one_trace_follows_a_report_from_the_gateway_to_its_credit() {
-    let (collector, listener) = (Collector::default(), TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap());
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(Server::builder().serve_with_incoming(TraceServiceServer::new(collector.clone()), listener));
-    let project =
-        Project::cluster_with(1, &[("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint), ("OTEL_BSP_SCHEDULE_DELAY", "50")])
-            .await;
+async fn services_can_demand_certificates_and_take_two_tokens() {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
+    let (authority, key) =
+        (CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
+    let (certificate, folder) = (
+        CertificateParams::new(["muster".into()]).unwrap().signed_by(&key, &authority).unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    for (name, pem) in [("ca.crt", authority.pem()), ("tls.crt", certificate.pem()), ("tls.key", key.serialize_pem())] {
+        std::fs::write(folder.path().join(name), pem).unwrap();
+    }
+    let env = [
+        ("MUSTER_PEER_TLS", folder.path().to_str().unwrap()),
+        ("MUSTER_SERVICE_TOKEN", "the-old-service-token,the-new-service-token"),
+    ];
+    let mut project = Project::cluster_with(1, &env).await;
+    project.env.insert("MUSTER_SERVICE_TOKEN".into(), "the-new-service-token,the-old-service-token".into());
+    project.kill(Role::Gateway, 0).await;
+    project.start(Role::Gateway, 0).await;
     project.add_app("app", &["--quorum", "1"]).await;
     project.submit(&["app", "--count", "1"]).await;
-    let mut host = Host::of(project.url(), "volunteer").await;
-    let task = host.take_one().await;
-    host.deliver(&task, b"answer").await;
+    Host::of(project.url(), "volunteer").await.work(1).await;
+    assert_eq!(project.settled().await.progress.unwrap().done, 1);
 
-    let calls =
-        ["SchedulerService/Contact", "TransitionerService/Advance", "ValidatorService/Judge", "CreditService/Grant"];
-    let want: BTreeSet<String> =
-        calls.map(|call| format!("muster.v1.{call}")).into_iter().chain(["scheduler request".into()]).collect();
-    until("the trace is whole", async || collector.0.lock().unwrap().values().any(|spans| *spans == want)).await;
+    let at =
+        |scheme| Channel::from_shared(format!("{scheme}://{}", project.replica(Role::Credit, 0, GRPC_PORT))).unwrap();
+    let nameless = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem())).domain_name("muster");
+    let named = nameless.clone().identity(tonic::transport::Identity::from_pem(certificate.pem(), key.serialize_pem()));
+    for (endpoint, is_answered) in [
+        (at("http"), false),
+        (at("https").tls_config(nameless).unwrap(), false),
+        (at("https").tls_config(named).unwrap(), true),
+    ] {
+        assert_eq!(
+            HealthClient::new(endpoint.connect_lazy()).check(HealthCheckRequest::default()).await.is_ok(),
+            is_answered
+        );
+    }
+    assert!(is_ready(&project, Role::Credit).await);
+    project.finish().await;
+}
+
+#[tokio::test]
+async fn a_service_is_ready_from_the_migration_until_it_is_told_to_stop() {
+    let mut project = Project::cluster(1).await;
+    project.kill(Role::Api, 0).await;
+    project.query("DELETE FROM project RETURNING ''").await;
+    project.env.insert("MUSTER_DRAIN_DELAY".into(), "1h".into());
+    project.start(Role::Api, 0).await;
+    project.deny("status", "unavailable").await;
+    assert!(!is_ready(&project, Role::Api).await);
+    project.write("queues.yaml", "root: {queues: {lab: {}}}");
+    project.write("policy.yaml", "plan_classes: {eight: {min_ncpus: 8}}");
+    project.say("migrate --queues queues.yaml --policy policy.yaml").await;
+    until("it is ready", async || is_ready(&project, Role::Api).await).await;
+
+    project.signal(Role::Api, 0, Signal::TERM);
+    until("it drains", async || !is_ready(&project, Role::Api).await).await;
+    assert!(
+        project.say("queue show").await.to_string().contains("root.lab")
+            && project.say("policy classes").await.to_string().contains("eight")
+    );
+    project.kill(Role::Api, 0).await;
+    project.env.remove("MUSTER_DRAIN_DELAY");
+    project.start(Role::Api, 0).await;
+    project.finish().await;
+}
+
+#[tokio::test]
+async fn past_its_limit_the_gateway_tells_clients_to_come_back() {
+    let project =
+        Project::cluster_with(1, &[("MUSTER_MAX_REQUESTS", "4"), ("MUSTER_TRUSTED_PROXIES", "127.0.0.0/8")]).await;
+    let (host, http) = (Host::of(project.url(), "volunteer").await, Http::default());
+    let is_put_off = async |client: u8| {
+        let request = http::Request::post(&host.scheduler).header("x-forwarded-for", format!("192.0.2.{client}"));
+        String::from_utf8_lossy(http.send(request, host.request(0)).await.unwrap().body()).contains("project_is_down")
+    };
+    let stall = async |client: u8| {
+        let mut socket = tokio::net::TcpStream::connect(project.replica(Role::Gateway, 0, HTTP_PORT)).await.unwrap();
+        let head = format!(
+            "POST /scheduler HTTP/1.1\r\nHost: muster\r\nX-Forwarded-For: 192.0.2.{client}\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+        );
+        socket.write_all(head.as_bytes()).await.unwrap();
+        // The gateway asks for the body once the request has its place.
+        socket.readable().await.unwrap();
+        socket
+    };
+    let mut stalled = vec![stall(1).await];
+    assert!(is_put_off(1).await && !is_put_off(9).await);
+    stalled.extend([stall(2).await, stall(3).await, stall(4).await]);
+    assert!(is_put_off(9).await && http.get(project.url()).await.is_ok());
+    assert!(project.metrics(Role::Gateway, 0).await.contains("muster_requests_shed_total{kind=\"contact\"} 1"));
+    drop(stalled);
+    until("there is room again", async || !is_put_off(1).await).await;
     project.finish().await;
 }

@@ -15,6 +15,24 @@ async fn held(http: &Http, file: &File) -> String {
     http.post(&file.url, query).await.unwrap()
 }
 
+/// Sends the first `cut` bytes to one gateway and hangs up. Gives the file as it is at another gateway.
+pub async fn cut_off(project: &Project, output: &File, content: &[u8], cut: usize) -> File {
+    let path = &output.url[project.url().len()..];
+    let head = output.upload_head(content.len(), &md5(content), 0);
+    let mut socket = tokio::net::TcpStream::connect(project.replica(Role::Gateway, 0, HTTP_PORT)).await.unwrap();
+    let start = format!(
+        "POST /{path} HTTP/1.1\r\nHost: muster\r\nContent-Length: {}\r\n\r\n{head}",
+        head.len() + content.len()
+    );
+    socket.write_all(&[start.as_bytes(), &content[..cut]].concat()).await.unwrap();
+    socket.shutdown().await.unwrap();
+    let file =
+        File { url: format!("http://{}/{path}", project.replica(Role::Gateway, 1, HTTP_PORT)), ..output.clone() };
+    until("what arrived is held", async || text(&held(&Http::default(), &file).await, "file_size") == cut.to_string())
+        .await;
+    file
+}
+
 fn assert_refused(reply: &str, why: &str) {
     assert!(text(reply, "status") == "-1" && text(reply, "message").contains(why), "{reply} should say {why:?}");
 }
@@ -99,20 +117,8 @@ async fn broken_transfers_resume_even_at_another_gateway() {
         assert_eq!((past.status().as_u16(), past.body().len()), (416, 0));
     }
 
-    let path = &task.outputs[0].url[project.url().len()..];
-    let (head, cut) = (task.outputs[0].upload_head(content.len(), &md5(&content), 0), 6_000_000);
-    let mut socket = tokio::net::TcpStream::connect(project.replica(Role::Gateway, 0, HTTP_PORT)).await.unwrap();
-    let start = format!(
-        "POST /{path} HTTP/1.1\r\nHost: muster\r\nContent-Length: {}\r\n\r\n{head}",
-        head.len() + content.len()
-    );
-    socket.write_all(&[start.as_bytes(), &content[..cut]].concat()).await.unwrap();
-    socket.shutdown().await.unwrap();
-    let file = File {
-        url: format!("http://{}/{path}", project.replica(Role::Gateway, 1, HTTP_PORT)),
-        ..task.outputs[0].clone()
-    };
-    until("what arrived is held", async || text(&held(&host.http, &file).await, "file_size") == cut.to_string()).await;
+    let cut = 6_000_000;
+    let file = cut_off(&project, &task.outputs[0], &content, cut).await;
     assert_eq!(text(&file.upload(&host.http, &content, cut + 1).await.unwrap(), "status"), "1");
     assert_eq!(text(&file.upload(&host.http, &content, cut).await.unwrap(), "status"), "0");
     assert!(!project.path("project/data/files/partial").exists());

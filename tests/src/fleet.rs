@@ -72,6 +72,10 @@ impl Fleet {
         Self { shape, idle: RefCell::new(hosts), record: RefCell::default() }
     }
 
+    pub fn into_hosts(self) -> Vec<Host> {
+        self.idle.into_inner().into()
+    }
+
     /// Works until `tasks` have been sent in all, then reports what is held. Panics if a task goes to two hosts, or a
     /// workunit twice to one volunteer.
     pub async fn run(&self, tasks: usize) {
@@ -79,11 +83,7 @@ impl Fleet {
             let mut fed = Instant::now();
             while let Some(mut host) = { self.idle.borrow_mut().pop_front() } {
                 let want = if self.record.borrow().sent < tasks { self.shape.tasks_per_contact } else { 0 };
-                let turn = self.turn(&mut host, want).await;
-                if let Err(error) = &turn {
-                    *self.record.borrow_mut().errors.entry(error.to_string()).or_default() += 1;
-                }
-                if turn.is_ok_and(|served| served) {
+                if self.is_served(&mut host, want).await {
                     fed = Instant::now();
                 } else {
                     assert!(
@@ -105,14 +105,20 @@ impl Fleet {
     pub async fn send(&self, tasks: usize) {
         while self.record.borrow().sent < tasks {
             let mut host = self.idle.borrow_mut().pop_front().expect("there are more hosts than callers");
-            if !self.turn(&mut host, self.shape.tasks_per_contact).await.unwrap() {
+            if !self.is_served(&mut host, self.shape.tasks_per_contact).await {
                 tokio::time::sleep(PAUSE).await;
             }
             self.idle.borrow_mut().push_back(host);
         }
     }
 
-    /// Says whether the host got what it asked for.
+    /// Says whether the host got what it asked for, and records any error.
+    async fn is_served(&self, host: &mut Host, want: usize) -> bool {
+        let turn = self.turn(host, want).await;
+        turn.inspect_err(|error| *self.record.borrow_mut().errors.entry(error.to_string()).or_default() += 1)
+            .unwrap_or(false)
+    }
+
     async fn turn(&self, host: &mut Host, want: usize) -> anyhow::Result<bool> {
         while host.tasks.len() > if want > 0 { BUFFERED } else { 0 } {
             let task = host.tasks[0].clone();

@@ -25,6 +25,7 @@ use crate::{eventually, program, proxy, until};
 pub const HTTP_PORT: u16 = 8400;
 pub const API_PORT: u16 = 8401;
 pub const GRPC_PORT: u16 = 8402;
+pub const STATUS_PORT: u16 = 8403;
 
 pub struct Project {
     /// What the services and the command line are run with.
@@ -126,18 +127,25 @@ impl Project {
         self.address(10 * (role as u8 + 1) + replica, port)
     }
 
+    /// With a `MUSTER_LOG_FORMAT`, the log goes to the file `log`.
     pub async fn start(&mut self, role: Role, replica: u8) {
         let mut command = self.muster(&["serve", role.name()]);
-        for (name, port) in
-            [("MUSTER_HTTP_LISTEN", HTTP_PORT), ("MUSTER_API_LISTEN", API_PORT), ("MUSTER_GRPC_LISTEN", GRPC_PORT)]
-        {
+        for (name, port) in [
+            ("MUSTER_HTTP_LISTEN", HTTP_PORT),
+            ("MUSTER_API_LISTEN", API_PORT),
+            ("MUSTER_GRPC_LISTEN", GRPC_PORT),
+            ("MUSTER_STATUS_LISTEN", STATUS_PORT),
+        ] {
             command.env(name, self.replica(role, replica, port).to_string());
+        }
+        if self.env.contains_key("MUSTER_LOG_FORMAT") {
+            command.stderr(std::fs::File::options().create(true).append(true).open(self.path("log")).unwrap());
         }
         // The gateway must do without.
         if role == Role::Gateway {
             command.env_remove("MUSTER_DATABASE_URL").env_remove("MUSTER_REDIS_URL");
         }
-        let (mut child, address) = (command.spawn().unwrap(), self.replica(role, replica, GRPC_PORT));
+        let (mut child, address) = (command.spawn().unwrap(), self.replica(role, replica, STATUS_PORT));
         until("the service listens", async || {
             assert_eq!(child.try_wait().unwrap(), None, "the {} has ended", role.name());
             tokio::net::TcpStream::connect(address).await.is_ok()
@@ -154,12 +162,21 @@ impl Project {
         send(&self.services[&(role, replica)], signal);
     }
 
+    pub async fn metrics(&self, role: Role, replica: u8) -> String {
+        crate::host::Http::default().page(&format!("http://{}/metrics", self.replica(role, replica, STATUS_PORT))).await
+    }
+
     pub fn backends(&mut self) -> &mut Backends {
         self.backends.as_mut().expect("only a cluster's servers can be reached")
     }
 
     pub async fn database(&self) -> PgConnection {
-        PgConnection::connect(&self.env["MUSTER_DATABASE_URL"]).await.unwrap()
+        let mut servers = None;
+        let url = match self.env.get("MUSTER_DATABASE_URL") {
+            Some(url) => url.clone(),
+            None => servers.insert(Backends::join(&self.path("project/data")).await.unwrap()).database_url(),
+        };
+        PgConnection::connect(&url).await.unwrap()
     }
 
     /// The first column of a query's first row, as text.

@@ -44,11 +44,13 @@ impl BatchService for Api {
     async fn submit_batch(&self, request: Request<Streaming<SubmitBatchRequest>>) -> Answer<SubmitBatchResponse> {
         let (api, (caller, messages)) = (self.clone(), self.authorize(request, &[Scope::Submit]).await?);
         // A task of its own, so that a caller who goes away does not stop it from clearing up.
-        let submitting = tokio::spawn(async move {
+        let submitting = async move {
             let (id, repeated) = api.submit(&caller, messages).await?;
             Ok(Response::new(SubmitBatchResponse { batch: api.shown(&caller, id.0).await?, repeated }))
-        });
-        submitting.await.map_err(|_| Status::internal("the submission failed"))?
+        };
+        tokio::spawn(tracing::Instrument::in_current_span(submitting))
+            .await
+            .map_err(|_| Status::internal("the submission failed"))?
     }
 
     async fn append_jobs(&self, request: Request<AppendJobsRequest>) -> Answer<AppendJobsResponse> {

@@ -5,11 +5,13 @@ mod apps;
 mod auth;
 mod batches;
 mod conventions;
+mod declared;
 mod diagnosis;
 mod differences;
 mod explanations;
 mod files;
 mod fleet;
+mod gauges;
 mod hooks;
 mod jobs;
 mod loader;
@@ -28,6 +30,7 @@ mod versions;
 
 use std::sync::Arc;
 
+pub use declared::declare;
 pub use hooks::check_validation;
 use muster_files::Files;
 use muster_proto::{
@@ -46,6 +49,8 @@ pub struct Settings {
     pub files: Files,
     pub feeder: Peer,
     pub operator_token: Secret,
+    /// Whether anything will read the metrics.
+    pub is_watched: bool,
 }
 
 #[derive(Clone)]
@@ -60,9 +65,12 @@ pub struct Api {
 
 /// Gives the public services, and the one for the gateway.
 pub fn start(
-    Settings { store, files, feeder, operator_token }: Settings,
+    Settings { store, files, feeder, operator_token, is_watched }: Settings,
 ) -> (Services, PortalServiceServer<portal::Portal>) {
     let api = Api { store, files, feeder, operator_token, catalogue: Arc::default(), facts: Arc::default() };
+    if is_watched {
+        gauges::keep_up(api.clone());
+    }
     let mut public = Services::default();
     public.add_public(AccessServiceServer::new(api.clone()));
     public.add_public(stub!(AppServiceServer, api.clone()));

@@ -15,6 +15,10 @@ use crate::{
 };
 
 fn checked(file: &str, catalogue: &Catalogue) -> Result<Rulebook, Status> {
+    // That is what a failed `policy show > FILE` leaves, and the defaults may keep less history.
+    if file.trim().is_empty() {
+        return Err(invalid("file", "it is empty: to have every default, write {}"));
+    }
     let book = Policy::from_yaml(file).and_then(|policy| Rulebook::new(policy, &mut catalogue.clone()));
     book.and_then(|book| book.check_against(catalogue).map(|()| book)).map_err(|why| invalid("file", why))
 }

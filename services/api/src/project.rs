@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_files::key_of;
 use muster_model::{Digest, Scope};
 use muster_proto::{feeder_service_client::FeederServiceClient, project_service_server::ProjectService, *};
 use muster_store::audit::{Check, MAX_EXAMPLES};
@@ -67,7 +68,9 @@ impl ProjectService for Api {
         let mut missing = self.missing_files(audit.large_files).await?;
         if !missing.is_empty() {
             // Some may have been deleted, rightly, since the snapshot.
-            let needed = HashSet::<_>::from_iter(self.store.audit().await?.large_files.into_iter().map(key));
+            let needed = HashSet::<_>::from_iter(
+                self.store.audit().await?.large_files.into_iter().map(|(digest, output)| key_of(&digest, output)),
+            );
             missing.retain(|key| needed.contains(key));
         }
         let violations = missing.len() as u64;
@@ -91,8 +94,8 @@ impl ProjectService for Api {
 
 impl Api {
     async fn missing_files(&self, files: Vec<(Digest, Option<String>)>) -> Result<Vec<String>, Status> {
-        let missing = async |file: (Digest, Option<String>)| {
-            let (digest, key) = (file.0, key(file));
+        let missing = async |(digest, output)| {
+            let key = key_of(&digest, output);
             match self.files.size(&key).await {
                 Ok(size) if size == digest.size => Ok(None),
                 Ok(_) | Err(muster_files::Error::NotFound) => Ok(Some(key)),
@@ -102,8 +105,4 @@ impl Api {
         let checked = stream::iter(files).map(missing).buffer_unordered(FILES_CHECKED_AT_ONCE);
         Ok(checked.try_filter_map(|key| std::future::ready(Ok(key))).try_collect().await?)
     }
-}
-
-fn key((digest, output): (Digest, Option<String>)) -> String {
-    output.unwrap_or_else(|| muster_files::input_key(&digest.sha256))
 }

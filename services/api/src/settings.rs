@@ -112,6 +112,7 @@ pub fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
         credit: app.credit.unwrap_or_default(),
         assimilation: app.assimilation.unwrap_or_default(),
         errand: None,
+        trace: String::new(),
     };
     check_file_names(file_names(&settings))?;
     check_placement(&settings)?;

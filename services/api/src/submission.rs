@@ -63,7 +63,7 @@ impl Api {
             admission::accept(&leaf.spec, &entries, caller.principal.submitter, 0)
                 .map_err(|limit| over_limit(&leaf.path, limit))?;
         }
-        let settings = &if broadcast {
+        let mut settings = if broadcast {
             caller
                 .needs(&[Scope::Admin])
                 .map(|()| errand_settings(app.settings.clone(), muster_model::Errand::Broadcast))?
@@ -71,6 +71,8 @@ impl Api {
             app.settings.clone()
         };
         let target = target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
+        settings.trace = muster_runtime::telemetry::current();
+        let settings = &settings;
         self.check_targets(target.as_slice(), &app.name, settings).await?;
         let (owner, salt, open) = (caller.principal.submitter, rand::random(), open || broadcast);
         let new = NewBatch {

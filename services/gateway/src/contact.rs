@@ -14,7 +14,11 @@ const MAX_REQUEST_BYTES: usize = 32 << 20;
 const MALFORMED_DELAY_SECONDS: u32 = 600;
 const BAD_KEY_DELAY_SECONDS: u32 = 3600;
 
-#[tracing::instrument(name = "scheduler request", skip_all)]
+/// Spread out, so that the fleet does not come back all at once.
+pub fn come_back_later() -> Response {
+    xml(reply::project_is_down(rand::random_range(30..120)))
+}
+
 pub async fn contact(State(gateway): State<Arc<Gateway>>, body: Body) -> Response {
     let malformed =
         |why: String| xml(reply::refusal(&format!("The request cannot be read: {why}."), MALFORMED_DELAY_SECONDS));
@@ -32,8 +36,8 @@ pub async fn contact(State(gateway): State<Arc<Gateway>>, body: Body) -> Respons
         }
         Err(status) => {
             tracing::debug!("the scheduler did not answer: {}", status.message());
-            // Spread out, so that the fleet does not come back all at once.
-            reply::project_is_down(rand::random_range(30..120))
+            muster_runtime::metrics::CONTACTS_FAILED.inc();
+            return come_back_later();
         }
     })
 }

@@ -9,7 +9,7 @@ use axum::{
     body::Body,
     extract::{Path, RawQuery, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
 };
 use bytes::Bytes;
 use headers::{ContentLength, ContentRange, HeaderMapExt};
@@ -21,6 +21,8 @@ use crate::{Gateway, links::NEVER};
 
 const MAX_FILES_PER_CALL: usize = 256;
 const CACHED_FILES: usize = 4096;
+/// For a smaller file, a second connection costs the client more than it saves us.
+const REDIRECTED_BYTES: u64 = 1 << 20;
 
 /// Small files come from the database. The copies of a job go out close together, so recent ones are kept.
 pub struct SmallFiles {
@@ -61,6 +63,11 @@ pub async fn download(
     let mut sha256 = [0; 32];
     hex::decode_to_slice(&name, &mut sha256).map_err(|_| StatusCode::NOT_FOUND)?;
     let range = wanted_range(&request, size)?;
+    if let Some(presigner) = gateway.presigner.as_ref().filter(|_| size >= REDIRECTED_BYTES) {
+        let link =
+            presigner.link(&muster_files::input_key(&sha256)).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        return Ok(Redirect::temporary(&link).into_response());
+    }
     let part = range.clone().unwrap_or(0..size);
     let body = if size <= SMALL_FILE_BYTES {
         let content = gateway.small_files.read(sha256).await?;
@@ -72,7 +79,7 @@ pub async fn download(
         Body::from_stream(gateway.files.read(&muster_files::input_key(&sha256), part.clone()).await.map_err(
             |error| match error {
                 muster_files::Error::NotFound => StatusCode::NOT_FOUND,
-                muster_files::Error::Storage(_) => StatusCode::SERVICE_UNAVAILABLE,
+                _ => StatusCode::SERVICE_UNAVAILABLE,
             },
         )?)
     };

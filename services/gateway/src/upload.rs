@@ -41,7 +41,6 @@ pub fn freezer(scheduler: Peer) -> Freezer {
     })
 }
 
-#[tracing::instrument(name = "upload", skip_all)]
 pub async fn upload(
     State(gateway): State<Arc<Gateway>>,
     RawQuery(permit): RawQuery,

@@ -19,6 +19,7 @@ const JOBS_PER_PURGE: i64 = 200;
 const OBJECTS_PER_QUERY: usize = 1000;
 /// A chore with more to do rests this many times as long as it has worked, which leaves the database to the hosts.
 const REST_PER_WORK: u32 = 3;
+const BACKUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_ORPHAN_INTERVAL: Duration = Duration::from_secs(86_400);
 
@@ -45,7 +46,17 @@ pub fn sweep_orphans(janitor: Arc<Janitor>) {
 }
 
 impl Janitor {
+    async fn wait_for_backups(&self) -> Result<(), Status> {
+        while self.store.is_being_backed_up().await? {
+            tokio::time::sleep(BACKUP_CHECK_INTERVAL).await;
+        }
+        Ok(())
+    }
+
     async fn delete_all(&self, keys: &[String]) -> Result<(), Status> {
+        if !keys.is_empty() {
+            self.wait_for_backups().await?;
+        }
         for key in keys {
             self.files.delete(key).await?;
         }
@@ -58,7 +69,12 @@ impl Janitor {
         self.delete_all(&objects).await?;
         let released = self.store.release_inputs().await?;
         let checked = self.store.delete_unused_files(retention.unused_files.as_secs_f64()).await?;
+        self.wait_for_backups().await?;
         let delete = |sha256, before| async move {
+            // One may have begun since, and an upload of this file must not have to wait for it.
+            if self.store.is_being_backed_up().await? {
+                return Err(Status::unavailable("a backup has begun"));
+            }
             Ok::<_, Status>(self.files.delete_older(&input_key(&sha256), before).await?)
         };
         let emptied = self.store.empty_trash(delete).await?;

@@ -31,6 +31,7 @@ use std::{
 use anyhow::Context;
 pub use connection::Api;
 pub use files::{LocalFile, upload_missing};
+pub use key::KeyFile;
 use muster_runtime::Secret;
 pub use output::Output;
 
@@ -155,7 +156,7 @@ fn mask<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>) -> Option<prost_t
     })
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(decoded(file)));
     text.with_context(|| format!("cannot read {}", path.display()))
 }

@@ -25,6 +25,12 @@ enum Command {
     Serve(server::Serve),
     /// Create or upgrade the database's tables
     Migrate(server::Migrate),
+    /// Copy a project's database, files and keys, while it runs
+    Backup(server::backup::Backup),
+    /// Make a project from a backup, where there is none
+    Restore(server::backup::Restore),
+    /// Ask services whether they are ready
+    Health(server::health::Health),
     #[command(flatten)]
     Client(cli::Command),
     /// Print a shell's completion script
@@ -48,6 +54,9 @@ impl Arguments {
                 Command::Up(up) => up.run(self.options.output()).await,
                 Command::Serve(serve) => serve.run().await,
                 Command::Migrate(migrate) => migrate.run(self.options.output()).await,
+                Command::Backup(backup) => backup.run(self.options.output()).await,
+                Command::Restore(restore) => restore.run(self.options.output()).await,
+                Command::Health(health) => health.run(self.options.output()).await,
                 Command::Client(command) => command.run(self.options).await,
                 Command::Completions { shell } => {
                     let mut script = Vec::new();

@@ -1,6 +1,8 @@
-//! Runs services: `muster serve`, `muster migrate` and `muster up`.
+//! Runs services: `muster serve`, `muster up`, and their upkeep.
 
 pub mod backends;
+pub mod backup;
+pub mod health;
 mod migrate;
 mod settings;
 pub mod up;
@@ -12,7 +14,7 @@ use axum::serve::ListenerExt;
 pub use migrate::Migrate;
 use muster_runtime::{
     server::{Services, stop_on_signal},
-    telemetry,
+    status,
 };
 pub use settings::{Role, Settings, Tuning};
 use tokio::{net::TcpListener, task::JoinSet};
@@ -35,6 +37,9 @@ pub struct Serve {
     /// Where the api answers submitters and operators
     #[arg(long, env = "MUSTER_API_LISTEN", default_value = "127.0.0.1:8401")]
     api_listen: SocketAddr,
+    /// How long to go on serving after a stop signal, while callers learn to go elsewhere
+    #[arg(long, env = "MUSTER_DRAIN_DELAY", default_value = "0s", value_parser = humantime::parse_duration)]
+    drain_delay: Duration,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -55,7 +60,8 @@ impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         let roles = BTreeSet::from_iter(self.roles);
         let names: Vec<&str> = roles.iter().map(|role| role.name()).collect();
-        let telemetry = telemetry::init(&format!("muster-{}", names.join("-")), self.tuning.log.clone())?;
+        let telemetry = self.tuning.telemetry(&format!("muster-{}", names.join("-")))?;
+        let stop = stop_on_signal()?;
         let listen_for =
             async |role, address| if roles.contains(&role) { listen(address).await.map(Some) } else { Ok(None) };
         let listeners = Listeners {
@@ -63,9 +69,9 @@ impl Serve {
             api: listen_for(Role::Api, self.api_listen).await?,
             grpc: listen(self.grpc_listen).await?,
         };
-        let running = start(&roles, &self.settings, &self.tuning, listeners)?;
+        let running = start(&roles, &self.settings, &self.tuning, listeners).await?;
         tracing::info!("serving {}", names.join(", "));
-        let outcome = running.until(stop_on_signal()?).await;
+        let outcome = running.until(stop, self.drain_delay).await;
         telemetry.flush().await;
         outcome
     }
@@ -75,19 +81,23 @@ struct Running {
     /// Volunteers' and submitters' servers, which drain first: their requests need the other services.
     outer: (JoinSet<anyhow::Result<()>>, CancellationToken),
     inner: (JoinSet<anyhow::Result<()>>, CancellationToken),
+    readiness: Option<status::Readiness>,
+    store: Option<muster_store::Store>,
 }
 
-fn start(
+async fn start(
     roles: &BTreeSet<Role>,
     settings: &Settings,
     tuning: &Tuning,
     listeners: Listeners,
 ) -> anyhow::Result<Running> {
     let Listeners { grpc, mut http, mut api } = listeners;
-    let mut running = Running { outer: Default::default(), inner: Default::default() };
+    let mut running = Running { outer: Default::default(), inner: Default::default(), readiness: None, store: None };
     let (outer, stop) = &mut running.outer;
     let mut parts = settings.parts(tuning)?;
-    let (mut internal, token) = (Services::default(), parts.token.clone());
+    let (mut internal, token, max_requests) =
+        (Services::default(), &settings.service_token, tuning.max_requests as usize);
+    internal.tls = parts.inner_tls.take();
     for &role in roles {
         let mut add = || -> anyhow::Result<()> {
             match role {
@@ -97,9 +107,13 @@ fn start(
                         api: parts.peer(Role::Api)?,
                         files: parts.files()?,
                         upload_keys: parts.upload_keys()?,
+                        presigner: parts.presigner()?,
+                        trusted_proxies: tuning.trusted_proxies.clone(),
+                        max_requests,
                     });
                     let listener = http.take().context("no listener")?.tap_io(|socket| drop(socket.set_nodelay(true)));
-                    let server = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+                    let server = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+                        .with_graceful_shutdown(stop.clone().cancelled_owned());
                     outer.spawn(async { Ok(server.await?) });
                 }
                 Role::Api => {
@@ -108,12 +122,13 @@ fn start(
                         files: parts.files()?,
                         feeder: parts.peer(Role::Feeder)?,
                         operator_token: parts.operator_token()?,
+                        is_watched: tuning.status_listen.is_some(),
                     });
                     public.tls = tuning.tls()?;
-                    internal.add_internal(portal, &token);
-                    outer.spawn(public.serve(api.take().context("no listener")?, stop.clone()));
+                    internal.add_internal(portal, token);
+                    outer.spawn(public.serve(api.take().context("no listener")?, max_requests, stop.clone()));
                 }
-                Role::Feeder => internal.add_internal(muster_feeder::start(parts.store()?, parts.cache()?), &token),
+                Role::Feeder => internal.add_internal(muster_feeder::start(parts.store()?, parts.cache()?), token),
                 Role::Scheduler => {
                     let scheduler = muster_scheduler::start(muster_scheduler::Settings {
                         store: parts.store()?,
@@ -122,7 +137,7 @@ fn start(
                         transitioner: parts.peer(Role::Transitioner)?,
                         idle_poll: tuning.idle_poll,
                     });
-                    internal.add_internal(scheduler, &token);
+                    internal.add_internal(scheduler, token);
                 }
                 Role::Transitioner => {
                     let transitioner = muster_transitioner::start(muster_transitioner::Settings {
@@ -132,29 +147,55 @@ fn start(
                         assimilator: parts.peer(Role::Assimilator)?,
                         feeder: parts.peer(Role::Feeder)?,
                     });
-                    internal.add_internal(transitioner, &token);
+                    internal.add_internal(transitioner, token);
                 }
                 Role::Validator => {
-                    internal.add_internal(muster_validator::start(parts.files()?, parts.scripts()), &token)
+                    internal.add_internal(muster_validator::start(parts.files()?, parts.scripts()), token)
                 }
                 Role::Assimilator => internal
-                    .add_internal(muster_assimilator::start(parts.store()?, parts.files()?, parts.scripts()), &token),
-                Role::Credit => internal.add_internal(muster_credit::start(parts.store()?), &token),
+                    .add_internal(muster_assimilator::start(parts.store()?, parts.files()?, parts.scripts()), token),
+                Role::Credit => internal.add_internal(muster_credit::start(parts.store()?), token),
                 Role::Janitor => muster_janitor::start(parts.store()?, parts.files()?),
             }
             Ok(())
         };
+        muster_runtime::metrics::ROLE.with_label_values(&[role.name()]).set(1.0);
         add().with_context(|| format!("cannot start the {}", role.name()))?;
     }
-    running.inner.0.spawn(internal.serve(grpc, running.inner.1.clone()));
+    running.inner.0.spawn(internal.serve(grpc, max_requests, running.inner.1.clone()));
+    running.store = parts.store;
+    if let Some(address) = tuning.status_listen {
+        running.readiness = Some(status::serve(listen(address).await?).await);
+    }
     Ok(running)
 }
 
 impl Running {
-    /// Serves until `stop` or until a server fails.
-    async fn until(mut self, stop: CancellationToken) -> anyhow::Result<()> {
+    /// Serves until `delay` after `stop`, or until a server fails.
+    async fn until(mut self, stop: CancellationToken, delay: Duration) -> anyhow::Result<()> {
+        let set_ready = async |ready| {
+            if let Some(readiness) = &self.readiness {
+                readiness.set(ready).await;
+            }
+        };
+        // A later outage does not count: a replica that can say "come back later" is better than none.
+        let starting = async {
+            if let Some(store) = &self.store {
+                while let Err(error) = store.ping().await {
+                    tracing::warn!("waiting for Postgres, and for `muster migrate`: {}", muster_runtime::chain(error));
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+            set_ready(true).await;
+        };
+        let serving = async {
+            stop.run_until_cancelled(starting).await;
+            stop.cancelled().await;
+            set_ready(false).await;
+            tokio::time::sleep(delay).await;
+        };
         tokio::select! {
-            () = stop.cancelled() => {}
+            () = serving => {}
             Some(ended) = self.outer.0.join_next() => ended??,
             Some(ended) = self.inner.0.join_next() => ended??,
         }

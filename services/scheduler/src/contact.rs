@@ -5,6 +5,7 @@ use std::time::Duration;
 use muster_dispatch::{Applicant, Budget, Refusal, policy::DeadlineCheck};
 use muster_model::{Earnings, Outcome};
 use muster_proto::{Account, ContactRequest, ContactResponse, HostMemo};
+use muster_runtime::{metrics, telemetry};
 use muster_store::{
     contacts::ContactWrite,
     hosts::{Caller, News},
@@ -97,6 +98,8 @@ impl Scheduler {
             reserve: None,
         };
         self.commit_and_fill(write, asked, &mut search, &mut refusal, &mut work).await?;
+        metrics::TASKS_REPORTED.inc_by(due.len() as u64);
+        let reported = due.len();
         self.due.post(due);
 
         // What follows is a courtesy, and no reason to fail a contact that has been committed.
@@ -112,6 +115,9 @@ impl Scheduler {
         } else {
             Vec::new()
         };
+        let leading = reasons.first().map(<&str>::from);
+        leading.inspect(|reason| metrics::EMPTY_REPLIES.with_label_values(&[reason]).inc());
+        tracing::debug!(host = caller.host.id.0, reported, no_work = leading.map(tracing::field::display), "contact");
         let out_of_disk = reasons.iter().any(|reason| matches!(reason, Refusal::Disk { .. })).then_some(caller.host.id);
         reply.delete_files = files
             .to_delete(&self.store, policy.retention.sticky_files.as_secs_f64(), out_of_disk)
@@ -192,7 +198,9 @@ impl Scheduler {
             if overcounted && (limited || won.stale) {
                 self.lanes.give_back(&picks);
             }
+            metrics::TASKS_SENT.inc_by(won.copies.len() as u64);
             for (place, sent) in won.copies {
+                telemetry::link(&picks[place].lane.settings.trace, picks[place].claim.workunit.0);
                 work.add(&picks[place].lane, &picks[place].fit, sent);
             }
             if won.stale {

@@ -31,6 +31,7 @@ impl Engine {
         for read in due {
             let batch = self.batches.get(&self.store, read.batch_id).await?;
             let app = view.app(batch.app_id).ok_or_else(|| Status::internal("a batch's app is missing"))?;
+            muster_runtime::telemetry::link(&batch.settings.trace, read.id.0);
             let rules = batch.settings.replication;
             let workunit = Workunit {
                 rules,
@@ -90,6 +91,9 @@ impl Engine {
     async fn write(&self, changes: &[(&DueWorkunit, Transition)]) -> Result<Vec<muster_model::WorkunitId>, Status> {
         let written = HashSet::<_>::from_iter(self.store.write_transitions(changes).await?);
         let (done, stale): (Vec<_>, Vec<_>) = changes.iter().partition(|(read, _)| written.contains(&read.id));
+        done.iter().for_each(
+            |(read, next)| tracing::debug!(workunit = read.id.0, state = ?next.state, wanted = next.wanted, "advanced"),
+        );
         self.grants
             .post(done.iter().any(|(_, next)| !next.verdicts.is_empty() || !next.failures.is_empty()).then_some(0));
         self.deliveries.post(done.iter().filter_map(|(_, next)| next.deliver_for.map(|app| app.0)));

@@ -5,7 +5,8 @@ use std::fmt;
 use muster_model::Processor;
 
 /// Those that say most come first, and so lead a reply.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Refusal<'a> {
     Banned,
     ChangingKey,

@@ -8,6 +8,8 @@
 //! | `archive/BATCH/JOB.jsonl.gz` | the history of a stretch of a purged batch, from that job on |
 
 mod partial;
+mod s3;
+mod whole;
 
 use std::{ops::Range, sync::Arc};
 
@@ -18,12 +20,15 @@ use object_store::{
     GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path,
 };
 pub use partial::Partial;
+pub use s3::Presigner;
 use tokio::io::AsyncWriteExt;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no such file is stored")]
     NotFound,
+    #[error("a stored file does not have its checksum")]
+    Damaged,
     #[error("file storage failed")]
     Storage(#[source] std::io::Error),
 }
@@ -40,7 +45,7 @@ impl From<object_store::Error> for Error {
 impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
         match &error {
-            Error::NotFound => Self::data_loss(error.to_string()),
+            Error::NotFound | Error::Damaged => Self::data_loss(error.to_string()),
             Error::Storage(cause) => {
                 tracing::error!("{error}: {cause}");
                 Self::unavailable(error.to_string())
@@ -54,6 +59,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub fn input_key(sha256: &Sha256) -> String {
     let name = hex::encode(sha256);
     format!("inputs/{}/{name}", &name[..2])
+}
+
+/// The key of a large file: an output's own, or else that of an input with this digest.
+pub fn key_of(digest: &Digest, output: Option<String>) -> String {
+    output.unwrap_or_else(|| input_key(&digest.sha256))
 }
 
 /// A key that no other upload of the output `name` has.
@@ -91,6 +101,23 @@ pub struct Files {
 }
 
 impl Files {
+    /// `place` is a folder, or `s3://BUCKET/PREFIX`.
+    pub fn open(place: &str) -> Result<Self> {
+        match Self::folder(place) {
+            Some(folder) => Self::in_directory(folder),
+            None => Ok(Self { store: s3::open(place)? }),
+        }
+    }
+
+    /// `place`, unless it is a URL.
+    pub fn folder(place: &str) -> Option<&std::path::Path> {
+        (!place.contains("://")).then(|| place.as_ref())
+    }
+
+    pub fn in_memory() -> Self {
+        Self { store: Arc::new(object_store::memory::InMemory::new()) }
+    }
+
     pub fn in_directory(directory: &std::path::Path) -> Result<Self> {
         std::fs::create_dir_all(directory).map_err(Error::Storage)?;
         Ok(Self {

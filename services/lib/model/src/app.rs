@@ -23,6 +23,9 @@ pub struct AppSettings {
     pub assimilation: Assimilation,
     /// Only of a batch.
     pub errand: Option<Errand>,
+    /// Only of a batch: the span that submitted it, if that was traced.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub trace: String,
 }
 
 /// A batch that is run for the sake of the hosts that it reaches. It earns no credit.

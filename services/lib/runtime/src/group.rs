@@ -39,7 +39,7 @@ impl<In: Send + Sync + 'static, Out: Send + 'static> Grouper<In, Out> {
             {
                 // A caller who gave up may already be trying again, here or at another replica.
                 group.retain(|(_, answer, _)| !answer.is_closed());
-                let Some(span) = group.first().map(|(.., span)| span.clone()) else { continue };
+                let Some(span) = crate::telemetry::leader(group.iter().map(|(.., span)| span)) else { continue };
                 let (items, answers): (Vec<_>, Vec<_>) =
                     group.drain(..).map(|(item, answer, _)| (item, answer)).unzip();
                 let handle = handle.clone();

@@ -2,18 +2,23 @@
 
 mod crews;
 mod group;
+mod json_log;
+pub mod metrics;
 mod outbox;
 mod peer;
 mod secret;
 pub mod server;
+mod shed;
+pub mod status;
 mod sweep;
 pub mod telemetry;
 
 pub use crews::Crews;
 pub use group::Grouper;
 pub use outbox::Outbox;
-pub use peer::{Address, Peer};
+pub use peer::{Address, Credentials, Peer};
 pub use secret::Secret;
+pub use shed::shed;
 pub use sweep::{Pass, sweep};
 
 /// An error with all its causes, for a log.

@@ -28,7 +28,7 @@ impl Outbox {
             let (mut messages, mut failing) = (Vec::new(), false);
             while waiting.recv_many(&mut messages, MAX_WAITING).await > 0 {
                 let rest = tokio::time::sleep(MIN_INTERVAL);
-                let span = messages[0].1.clone();
+                let span = crate::telemetry::leader(messages.iter().map(|(_, span)| span)).unwrap_or_else(Span::none);
                 let mut ids: Vec<i64> = messages.drain(..).flat_map(|(ids, _)| ids).collect();
                 ids.sort_unstable();
                 ids.dedup();

@@ -2,27 +2,34 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    error::Error,
     net::SocketAddr,
     str::FromStr,
     sync::{
-        Arc, Weak,
+        Arc, Mutex, Weak,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tonic::{
     Code, Request, Response, Status,
     metadata::{Ascii, MetadataValue},
-    transport::{Channel, Endpoint},
+    transport::{Channel, ClientTlsConfig, Endpoint},
 };
 
 use crate::{Secret, telemetry};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const RESOLVE_INTERVAL: Duration = Duration::from_secs(10);
+const RESOLVE_INTERVAL: Duration = Duration::from_secs(5);
+/// After a failed call the names are looked up sooner, but no more often than this.
+const MIN_RESOLVE_INTERVAL: Duration = Duration::from_millis(250);
+/// A replica that could not be reached is tried last for this long.
+const SUSPICION: Duration = Duration::from_secs(3);
+/// A machine that vanishes closes no connection, so a silent one is asked.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A `host:port`. The host may resolve to many replicas.
 #[derive(Debug, Clone)]
@@ -50,19 +57,39 @@ impl From<SocketAddr> for Address {
 #[derive(Clone)]
 pub struct Peer(Arc<Replicas>, Duration);
 
+/// What a caller shows.
+#[derive(Clone)]
+pub struct Credentials {
+    pub token: Secret,
+    pub tls: Option<ClientTlsConfig>,
+}
+
+struct Replica {
+    channel: Channel,
+    failed_at: Mutex<Option<Instant>>,
+}
+
 struct Replicas {
     /// Unset until the names have been resolved once.
-    channels: watch::Sender<Option<Arc<[Channel]>>>,
+    known: watch::Sender<Option<Vec<Arc<Replica>>>>,
     turn: AtomicUsize,
     authorization: MetadataValue<Ascii>,
+    stale: Arc<Notify>,
 }
 
 impl Peer {
-    pub fn new(addresses: &[Address], token: &Secret) -> anyhow::Result<Self> {
+    pub fn new(addresses: &[Address], Credentials { token, tls }: Credentials) -> anyhow::Result<Self> {
         let mut authorization = MetadataValue::try_from(format!("Bearer {}", token.expose()))?;
         authorization.set_sensitive(true);
-        let replicas = Arc::new(Replicas { channels: watch::Sender::new(None), turn: 0.into(), authorization });
-        tokio::spawn(follow(addresses.to_vec(), Arc::downgrade(&replicas)));
+        // Settings that cannot be used are refused now, and not at the first call.
+        endpoint(([127, 0, 0, 1], 0).into(), &tls)?;
+        let replicas = Arc::new(Replicas {
+            known: watch::Sender::new(None),
+            turn: 0.into(),
+            authorization,
+            stale: Arc::default(),
+        });
+        tokio::spawn(follow(addresses.to_vec(), tls, Arc::downgrade(&replicas)));
         Ok(Self(replicas, DEADLINE))
     }
 
@@ -81,37 +108,45 @@ impl Peer {
     where
         Fut: Future<Output = Result<Response<R>, Status>>,
     {
-        let channels = self.channels().await;
-        let first = self.0.turn.fetch_add(1, Ordering::Relaxed);
-        let mut failure = None;
-        for (attempt, message) in std::iter::repeat_n(message, channels.len()).enumerate() {
+        let (replicas, mut failure) = (self.in_order().await, None);
+        for (replica, message) in replicas.iter().zip(std::iter::repeat_n(message, replicas.len())) {
             let mut request = Request::new(message);
             request.set_timeout(self.1);
             request.metadata_mut().insert("authorization", self.0.authorization.clone());
             telemetry::inject(request.metadata_mut());
-            match rpc(channels[first.wrapping_add(attempt) % channels.len()].clone(), request).await {
+            match rpc(replica.channel.clone(), request).await {
                 Ok(response) => return Ok(response.into_inner()),
                 // A connection that breaks during a call shows as one of the last two.
                 Err(status) if matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) => {
+                    // Only an error that arose on this side has a cause.
+                    if status.source().is_some() {
+                        *replica.failed_at.lock().expect("no holder panics") = Some(Instant::now());
+                    }
                     failure = Some(Status::unavailable(status.message()));
                 }
                 Err(status) => return Err(status),
             }
         }
+        self.0.stale.notify_one();
         Err(failure.unwrap_or_else(|| Status::unavailable("the service's name has no address")))
     }
 
-    async fn channels(&self) -> Arc<[Channel]> {
-        if let Some(channels) = &*self.0.channels.borrow() {
-            return channels.clone();
-        }
-        let mut resolved = self.0.channels.subscribe();
-        resolved.wait_for(Option::is_some).await.ok().and_then(|channels| channels.clone()).unwrap_or_default()
+    async fn in_order(&self) -> Vec<Arc<Replica>> {
+        let mut resolved = self.0.known.subscribe();
+        let known = resolved.wait_for(Option::is_some).await.ok().and_then(|known| known.clone()).unwrap_or_default();
+        let is_sound = |replica: &Arc<Replica>| {
+            replica.failed_at.lock().expect("no holder panics").is_none_or(|at| at.elapsed() > SUSPICION)
+        };
+        let (mut sound, suspect): (Vec<_>, Vec<_>) = known.into_iter().partition(is_sound);
+        let first = self.0.turn.fetch_add(1, Ordering::Relaxed) % sound.len().max(1);
+        sound.rotate_left(first);
+        sound.extend(suspect);
+        sound
     }
 }
 
 /// Keeps one channel for each address that the names resolve to. One channel to a name would pin to one replica.
-async fn follow(names: Vec<Address>, replicas: Weak<Replicas>) {
+async fn follow(names: Vec<Address>, tls: Option<ClientTlsConfig>, replicas: Weak<Replicas>) {
     let mut channels = BTreeMap::new();
     loop {
         let mut addresses = BTreeSet::new();
@@ -123,18 +158,29 @@ async fn follow(names: Vec<Address>, replicas: Weak<Replicas>) {
             channels.retain(|address, _| addresses.contains(address));
         }
         for address in addresses {
-            channels.entry(address).or_insert_with(|| connect(address));
+            channels.entry(address).or_insert_with(|| {
+                let channel = endpoint(address, &tls).expect("these settings have been tried").connect_lazy();
+                Arc::new(Replica { channel, failed_at: Mutex::default() })
+            });
         }
         let Some(replicas) = replicas.upgrade() else { return };
-        replicas.channels.send_replace(Some(channels.values().cloned().collect()));
+        replicas.known.send_replace(Some(channels.values().cloned().collect()));
+        let stale = replicas.stale.clone();
         drop(replicas);
-        tokio::time::sleep(if channels.is_empty() { CONNECT_TIMEOUT } else { RESOLVE_INTERVAL }).await;
+        tokio::time::sleep(MIN_RESOLVE_INTERVAL).await;
+        let _ = tokio::time::timeout(RESOLVE_INTERVAL, stale.notified()).await;
     }
 }
 
-fn connect(address: SocketAddr) -> Channel {
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).expect("a socket address makes a valid URI");
-    endpoint.connect_timeout(CONNECT_TIMEOUT).connect_lazy()
+fn endpoint(address: SocketAddr, tls: &Option<ClientTlsConfig>) -> Result<Endpoint, tonic::transport::Error> {
+    let endpoint = match tls {
+        Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.clone())?,
+        None => Endpoint::from_shared(format!("http://{address}"))?,
+    };
+    Ok(endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(2 * PING_INTERVAL))
 }
 
 /// Calls `$method` of the generated `$client` on a [`Peer`].

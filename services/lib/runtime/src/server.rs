@@ -1,14 +1,15 @@
 //! Serves gRPC with health, reflection and tracing, until told to stop.
 
-use std::convert::Infallible;
+use std::{collections::HashSet, convert::Infallible, sync::LazyLock, time::Instant};
 
+use axum::{middleware::Next, response::Response};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{
-    Request, Status,
+    Code, Request, Status,
     body::Body,
     metadata::MetadataMap,
     server::NamedService,
@@ -18,7 +19,20 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tower::Service;
 
-use crate::{Secret, telemetry};
+use crate::{Secret, metrics, shed, telemetry};
+
+/// Each as `PACKAGE.SERVICE/METHOD`.
+static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
+    let files = <prost_types::FileDescriptorSet as prost::Message>::decode(muster_proto::DESCRIPTORS)
+        .expect("the build wrote them")
+        .file;
+    let services = files.iter().flat_map(|file| file.service.iter().map(|service| (file.package(), service)));
+    services
+        .flat_map(|(package, service)| {
+            service.method.iter().map(move |method| format!("{package}.{}/{}", service.name(), method.name()))
+        })
+        .collect()
+});
 
 /// A generated tonic server.
 pub trait GrpcService:
@@ -62,10 +76,10 @@ impl Services {
     }
 
     /// Adds a service that only other services may call.
-    pub fn add_internal<S: GrpcService>(&mut self, service: S, token: &Secret) {
-        let token = token.clone();
+    pub fn add_internal<S: GrpcService>(&mut self, service: S, tokens: &[Secret]) {
+        let tokens = std::sync::Arc::<[Secret]>::from(tokens);
         let check = move |request: Request<()>| match bearer(request.metadata()) {
-            Some(offered) if token.matches(offered) => Ok(request),
+            Some(offered) if tokens.iter().any(|token| token.matches(offered)) => Ok(request),
             // Not UNAUTHENTICATED, which a gateway would pass on to the volunteer as a bad account key.
             _ => Err(Status::permission_denied("this call needs the service token")),
         };
@@ -73,8 +87,13 @@ impl Services {
         self.names.push(S::NAME);
     }
 
-    /// Answers calls until `stop`, then finishes those under way.
-    pub async fn serve(mut self, listener: TcpListener, stop: CancellationToken) -> anyhow::Result<()> {
+    /// Answers up to `max_calls` at once until `stop`, then finishes those under way.
+    pub async fn serve(
+        mut self,
+        listener: TcpListener,
+        max_calls: usize,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             let all = tonic_reflection::server::Builder::configure()
@@ -94,14 +113,27 @@ impl Services {
                 health.set_service_status(name, ServingStatus::NotServing).await;
             }
         };
+        let overloaded = || Status::unavailable("the server is overloaded").into_http();
+        let routes = shed(self.routes.routes().into_axum_router(), "call", max_calls, overloaded)
+            .layer(axum::middleware::from_fn(measure));
         self.tls
             .map_or_else(|| Ok(Server::builder()), |tls| Server::builder().tls_config(tls))?
             .trace_fn(telemetry::span_of_call)
-            .add_routes(self.routes.routes())
+            .add_routes(routes.into())
             .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stopping)
             .await?;
         Ok(())
     }
+}
+
+async fn measure(request: axum::extract::Request, next: Next) -> Response {
+    let (started, uri) = (Instant::now(), request.uri().clone());
+    let response = next.run(request).await;
+    let code = response.headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+    // A call can be refused before its name is looked at.
+    let method = uri.path().strip_prefix('/').filter(|path| METHODS.contains(*path)).unwrap_or("other");
+    metrics::RPC.with_label_values(&[method, &format!("{code:?}")]).observe(started.elapsed().as_secs_f64());
+    response
 }
 
 /// A token that is cancelled on SIGINT or SIGTERM.

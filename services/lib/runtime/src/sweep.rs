@@ -29,7 +29,7 @@ where
     E: Into<anyhow::Error>,
 {
     tokio::spawn(async move {
-        let mut failing = false;
+        let (mut failing, failures) = (false, crate::metrics::SWEEP_FAILURES.with_label_values(&[job]));
         loop {
             let started = std::time::Instant::now();
             let outcome = pass().await.map_err(crate::chain);
@@ -39,6 +39,7 @@ where
                 _ => {}
             }
             failing = outcome.is_err();
+            failures.inc_by(failing.into());
             if outcome != Ok(Pass::More) {
                 tokio::time::sleep((started.elapsed() * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
             }

@@ -446,6 +446,7 @@ CREATE TABLE output (
 
 -- Appended by whatever ends a result, and removed by the transition that has seen it.
 CREATE TABLE transition_due (
+    made_at timestamptz NOT NULL DEFAULT now(),
     workunit_id bigint NOT NULL,
     mark bigint GENERATED ALWAYS AS IDENTITY (CACHE 100),
     -- Until then it is left to the call that names it, or to the sweep that has leased it. Infinity parks it.
@@ -458,6 +459,7 @@ CREATE INDEX transition_due_by_workunit ON transition_due (workunit_id);
 
 -- Workunits that have ended, and that their app's assimilator has yet to take.
 CREATE TABLE delivery_due (
+    made_at timestamptz NOT NULL DEFAULT now(),
     workunit_id bigint PRIMARY KEY,
     batch_id bigint NOT NULL,
     app_id bigint NOT NULL,
@@ -489,6 +491,7 @@ CREATE TYPE outcome AS ENUM ('success', 'error', 'timed_out', 'valid', 'invalid'
 
 -- Appended by whatever ends or judges results, and removed as they enter standings and the ledger.
 CREATE TABLE outcome_due (
+    made_at timestamptz NOT NULL DEFAULT now(),
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     result_ids bigint[] NOT NULL,
     outcomes outcome[] NOT NULL

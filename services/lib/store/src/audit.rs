@@ -38,6 +38,14 @@ pub struct Audit {
     pub large_files: Vec<(Digest, Option<String>)>,
 }
 
+pub(crate) async fn large_files(snapshot: &mut sqlx::PgConnection) -> Result<Vec<(Digest, Option<String>)>> {
+    let sql = "SELECT digest, NULL FROM file WHERE content IS NULL
+        UNION ALL SELECT digest, object FROM output JOIN result ON result.id = result_id JOIN batch ON batch.id = batch_id
+        WHERE object IS NOT NULL AND batch.state NOT IN ('retired', 'purged')";
+    let rows: Vec<(Vec<u8>, Option<String>)> = query_as(sql).fetch_all(snapshot).await?;
+    rows.into_iter().map(|(packed, object)| Ok((digest(&packed)?, object))).collect()
+}
+
 impl Store {
     /// Reads one snapshot, so a busy server shows no false violations.
     pub async fn audit(&self) -> Result<Audit> {
@@ -59,12 +67,7 @@ impl Store {
                 examples: rows.into_iter().map(|(line, _)| line).collect(),
             });
         }
-        let sql = "SELECT digest, NULL FROM file WHERE content IS NULL
-            UNION ALL SELECT digest, object FROM output JOIN result ON result.id = result_id JOIN batch ON batch.id = batch_id
-            WHERE object IS NOT NULL AND batch.state NOT IN ('retired', 'purged')";
-        let rows: Vec<(Vec<u8>, Option<String>)> = query_as(sql).fetch_all(&mut *snapshot).await?;
-        let large_files =
-            rows.into_iter().map(|(packed, object)| Ok((digest(&packed)?, object))).collect::<Result<_>>()?;
+        let large_files = large_files(&mut snapshot).await?;
         // The two seconds are for sends that were under way.
         let sql = "SELECT queue_id, ledger, count(*) AS tasks, sum(slots) AS slots,
                 max(sent_at) > (SELECT limits_changed_at + interval '2 seconds' FROM project) AS sent_since_change

@@ -141,6 +141,17 @@ impl Store {
         Ok(self.recorded::<(i64,)>(change, statement).await?.map_or(0, |(retried,)| retried as u64))
     }
 
+    /// For each stage, the seconds that its oldest item has waited. What is parked is left out.
+    pub async fn backlog_ages(&self) -> Result<Vec<(String, f64)>> {
+        let sql = "SELECT stage, coalesce(date_part('epoch', now() - since), 0) FROM (VALUES
+                ('admission', (SELECT min(loaded_at) FROM batch WHERE state = 'running' AND admission = 'waiting')),
+                ('transition', (SELECT min(made_at) FROM transition_due WHERE sweep_at < 'infinity')),
+                ('credit', least((SELECT made_at FROM outcome_due ORDER BY id LIMIT 1), (SELECT min(received_at) FROM trickle_up WHERE due))),
+                ('delivery', (SELECT min(made_at) FROM delivery_due WHERE sweep_at < 'infinity'))
+            ) AS oldest (stage, since)";
+        self.all(query_as(sql)).await
+    }
+
     pub async fn totals(&self) -> Result<Totals> {
         let sql = "SELECT coalesce(sum(total), 0)::bigint AS total, coalesce(sum(done), 0)::bigint AS done,
                 coalesce(sum(failed), 0)::bigint AS failed, coalesce(sum(credit), 0)::bigint AS credit,

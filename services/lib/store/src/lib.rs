@@ -7,6 +7,7 @@
 
 pub mod access;
 pub mod audit;
+pub mod backup;
 pub mod batches;
 pub mod catalogue;
 pub mod changes;
@@ -25,6 +26,7 @@ pub mod preferences;
 pub mod purge;
 pub mod queues;
 pub mod retirement;
+mod schema;
 pub mod sticky;
 pub mod stragglers;
 mod tallies;
@@ -39,12 +41,9 @@ use std::time::Duration;
 pub use error::{Error, Result};
 use sqlx::{
     ConnectOptions, Executor, FromRow, PgPool, Postgres,
-    migrate::Migrator,
     postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow},
     query::QueryAs,
 };
-
-static MIGRATIONS: Migrator = sqlx::migrate!();
 
 /// Plans each statement once, and always as index lookups in nested loops.
 const SESSION_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET enable_seqscan = off; \
@@ -59,22 +58,33 @@ pub struct Store {
 type Statement<'q, Row> = QueryAs<'q, Postgres, Row, PgArguments>;
 
 impl Store {
-    /// Connections are made as they are needed, so a service can start before its database.
+    /// Connections are made as they are needed, so a service can start before its database. No statement runs until
+    /// that has been migrated.
     pub fn new(url: &str, max_connections: u32) -> Result<Self> {
+        Self::connect(url, max_connections, true)
+    }
+
+    /// For migrations and backups, which take the tables as they find them.
+    pub fn for_upkeep(url: &str) -> Result<Self> {
+        Self::connect(url, 2, false)
+    }
+
+    fn connect(url: &str, max_connections: u32, waits: bool) -> Result<Self> {
         let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
         let pool = PgPoolOptions::new()
             .max_connections(max_connections)
             .acquire_timeout(Duration::from_secs(5))
             .test_before_acquire(false)
-            .after_connect(|connection, _| {
-                Box::pin(async move { connection.execute(SESSION_SETTINGS).await.map(drop) })
+            .after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if waits {
+                        schema::wait_until_current(connection).await?;
+                    }
+                    connection.execute(SESSION_SETTINGS).await.map(drop)
+                })
             })
             .connect_lazy_with(options);
         Ok(Self { pool })
-    }
-
-    pub async fn migrate(&self) -> Result<()> {
-        Ok(MIGRATIONS.run(&self.pool).await.map_err(sqlx::Error::from)?)
     }
 
     async fn all<Row>(&self, statement: Statement<'_, Row>) -> Result<Vec<Row>>

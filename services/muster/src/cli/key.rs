@@ -67,7 +67,7 @@ pub struct KeyFile {
 }
 
 impl KeyFile {
-    fn path(&self) -> anyhow::Result<PathBuf> {
+    pub fn path(&self) -> anyhow::Result<PathBuf> {
         self.signing_key
             .clone()
             .map_or_else(|| Ok(user_folder("XDG_CONFIG_HOME", ".config")?.join("code_sign_private")), Ok)

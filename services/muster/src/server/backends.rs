@@ -57,6 +57,17 @@ impl Backends {
         Ok(backends)
     }
 
+    /// The servers of a `muster up` that is running there, or else new ones.
+    pub async fn join(parent: &Path) -> anyhow::Result<Self> {
+        let path = parent.join("servers");
+        let folder = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        let running = Self { folder, path, user: None, postgres: None, redis: None };
+        match std::os::unix::net::UnixStream::connect(format!("{}/.s.PGSQL.5432", running.through("self"))) {
+            Ok(_) => Ok(running),
+            Err(_) => Self::start(parent).await,
+        }
+    }
+
     /// The folder by its descriptor in `process`. That is short enough for a socket's address wherever the folder is,
     /// and takes an unprivileged child past parent folders that it may not enter.
     fn through(&self, process: &str) -> String {

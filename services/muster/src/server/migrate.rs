@@ -1,11 +1,16 @@
 //! Prepares a database: its tables, and the project's name and master URL.
 
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
 use anyhow::{Context, ensure};
 use muster_runtime::Secret;
 use muster_store::Store;
 use serde_json::json;
 
-use crate::cli::Output;
+use crate::cli::{Output, read_text};
 
 /// The client keeps URLs in 255 bytes, and the scheduler's is this one and a word.
 const MAX_URL_BYTES: usize = 200;
@@ -18,6 +23,15 @@ pub struct Migrate {
     /// Where clients attach: the gateway's address as they see it
     #[arg(long, env = "MUSTER_URL", value_parser = master_url)]
     url: String,
+    /// Also apply this queue tree
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
+    /// Also apply this policy
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// How long Postgres may take to come up
+    #[arg(long, default_value = "0s", value_name = "TIME", value_parser = humantime::parse_duration)]
+    wait: Duration,
     #[command(flatten)]
     project: Project,
 }
@@ -34,14 +48,33 @@ pub struct Project {
 
 impl Migrate {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
+        let read = |file: &Option<PathBuf>| file.as_deref().map(read_text).transpose();
+        let (queues, policy) = (read(&self.queues)?, read(&self.policy)?);
+        let store = reach(&self.database_url, self.wait).await?;
         self.project.prepare(&self.database_url, &self.url).await?;
-        output.show(json!({"master_url": self.url}), || format!("The database is ready for {}", self.url))
+        let changes =
+            muster_api::declare(store, queues, policy).await.context("the declared queues or policy are refused")?;
+        let ready = format!("The database is ready for {}", self.url);
+        output
+            .show(json!({"master_url": self.url, "changes": changes}), || [&changes[..], &[ready]].concat().join("\n"))
     }
+}
+
+pub async fn reach(database_url: &Secret, patience: Duration) -> anyhow::Result<Store> {
+    let (store, started) =
+        (Store::for_upkeep(database_url.expose()).context("MUSTER_DATABASE_URL is not valid")?, Instant::now());
+    while let Err(error) = store.ping().await {
+        if started.elapsed() > patience {
+            return Err(error).context("cannot reach Postgres");
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(store)
 }
 
 impl Project {
     pub async fn prepare(&self, database_url: &Secret, url: &str) -> anyhow::Result<()> {
-        let store = Store::new(database_url.expose(), 1)?;
+        let store = Store::for_upkeep(database_url.expose())?;
         store.migrate().await.context("cannot migrate the database")?;
         let stored = store.set_up_project(self.name.as_deref(), url, self.change_url).await?;
         ensure!(

@@ -1,16 +1,28 @@
 //! What services are told, by flag or environment. Each role needs only some of it.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
+use ipnet::IpNet;
 use muster_cache::Cache;
-use muster_files::Files;
+use muster_files::{Files, Presigner};
 use muster_gateway::UploadKeys;
-use muster_runtime::{Address, Peer, Secret, telemetry::Targets};
+use muster_runtime::{
+    Address, Credentials, Peer, Secret,
+    telemetry::{self, Targets, Telemetry},
+};
 use muster_store::Store;
-use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, Server, ServerTlsConfig};
 
 const MIN_SECRET_BYTES: usize = 16;
+/// The name in every service's certificate. Replicas are reached by address, so their own names would say nothing.
+const PEER_NAME: &str = "muster";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Role {
@@ -45,7 +57,19 @@ impl Role {
 pub struct Tuning {
     /// Log levels, such as "info" or "warn,muster_scheduler=debug"
     #[arg(long, env = "MUSTER_LOG", default_value = "warn,muster=info")]
-    pub log: Targets,
+    log: Targets,
+    /// How log lines are written
+    #[arg(long, env = "MUSTER_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
+    /// Where to serve /metrics and gRPC health checks, with no TLS or token [default: nowhere]
+    #[arg(long, env = "MUSTER_STATUS_LISTEN", value_name = "ADDRESS")]
+    pub status_listen: Option<SocketAddr>,
+    /// The most requests of one kind under way at once. More are told to come back
+    #[arg(long, env = "MUSTER_MAX_REQUESTS", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..1_000_000))]
+    pub max_requests: u32,
+    /// The addresses or networks of the proxies in front of the gateway, whose X-Forwarded-For is believed
+    #[arg(long, env = "MUSTER_TRUSTED_PROXIES", value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
+    pub trusted_proxies: Vec<IpNet>,
     /// Threads that serve requests [default: one for every four cores]
     #[arg(long, env = "MUSTER_THREADS")]
     threads: Option<NonZeroUsize>,
@@ -63,13 +87,30 @@ pub struct Tuning {
     tls_key: Option<PathBuf>,
 }
 
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    text.trim()
+        .parse()
+        .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "expected an address, or a network such as 10.0.0.0/8")
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn usable(config: ServerTlsConfig) -> anyhow::Result<ServerTlsConfig> {
+    Server::builder().tls_config(config.clone()).context("the TLS certificate or key cannot be used")?;
+    Ok(config)
+}
+
 impl Tuning {
+    pub fn telemetry(&self, service: &str) -> anyhow::Result<Telemetry> {
+        telemetry::init(service, self.log.clone(), self.log_format == "json")
+    }
+
     pub fn tls(&self) -> anyhow::Result<Option<ServerTlsConfig>> {
         let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let config = ServerTlsConfig::new().identity(Identity::from_pem(read(cert)?, read(key)?));
-        Server::builder().tls_config(config.clone()).context("the TLS certificate or key cannot be used")?;
-        Ok(Some(config))
+        usable(ServerTlsConfig::new().identity(Identity::from_pem(read(cert)?, read(key)?))).map(Some)
     }
 
     /// Threads that wake each other cost CPU, and one serves thousands of contacts a second.
@@ -87,15 +128,21 @@ pub struct Settings {
     /// Redis, for feeder and scheduler
     #[arg(long, env = "MUSTER_REDIS_URL", hide_env_values = true)]
     pub redis_url: Option<Secret>,
-    /// The folder for large files, for gateway, api, validator, assimilator and janitor
+    /// The folder or s3://BUCKET/PREFIX for large files, for gateway, api, validator, assimilator and janitor
     #[arg(long, env = "MUSTER_FILES")]
-    pub files: Option<PathBuf>,
+    pub files: Option<String>,
+    /// The S3 endpoint as clients see it. With this, the gateway sends them there for large downloads
+    #[arg(long, env = "MUSTER_DOWNLOAD_ENDPOINT", value_name = "URL")]
+    pub download_endpoint: Option<String>,
     /// The folder of scripts that apps may name, for validator and assimilator
     #[arg(long, env = "MUSTER_SCRIPTS")]
     pub scripts: Option<PathBuf>,
-    /// What services show one another, for every role
-    #[arg(long, env = "MUSTER_SERVICE_TOKEN", hide_env_values = true)]
-    pub service_token: Option<Secret>,
+    /// What services show one another, for every role. The first is sent, and all are accepted
+    #[arg(long, env = "MUSTER_SERVICE_TOKEN", hide_env_values = true, value_delimiter = ',')]
+    pub service_token: Vec<Secret>,
+    /// A folder with tls.crt, tls.key and ca.crt, for mutual TLS between services
+    #[arg(long, env = "MUSTER_PEER_TLS", value_name = "DIR")]
+    pub peer_tls: Option<PathBuf>,
     /// The token that may do everything, for the api
     #[arg(long, env = "MUSTER_OPERATOR_TOKEN", hide_env_values = true)]
     pub operator_token: Option<Secret>,
@@ -122,16 +169,37 @@ fn strong<'a>(secret: Option<&'a Secret>, name: &str) -> anyhow::Result<&'a Secr
 pub struct Parts<'a> {
     settings: &'a Settings,
     tuning: &'a Tuning,
-    pub token: Secret,
-    store: Option<Store>,
+    credentials: Credentials,
+    /// For the listener that other services call.
+    pub inner_tls: Option<ServerTlsConfig>,
+    /// Set if any role has asked for it.
+    pub store: Option<Store>,
     peers: BTreeMap<Role, Peer>,
 }
 
 impl Settings {
     pub fn parts<'a>(&'a self, tuning: &'a Tuning) -> anyhow::Result<Parts<'a>> {
-        let token = strong(self.service_token.as_ref(), "MUSTER_SERVICE_TOKEN")?.clone();
-        Ok(Parts { settings: self, tuning, token, store: None, peers: BTreeMap::new() })
+        let token = strong(self.service_token.first(), "MUSTER_SERVICE_TOKEN")?.clone();
+        self.service_token
+            .iter()
+            .try_for_each(|token| strong(Some(token), "each of MUSTER_SERVICE_TOKEN").map(drop))?;
+        let (inner_tls, tls) = self.peer_tls.as_deref().map(mutual_tls).transpose()?.unzip();
+        Ok(Parts {
+            settings: self,
+            tuning,
+            credentials: Credentials { token, tls },
+            inner_tls,
+            store: None,
+            peers: BTreeMap::new(),
+        })
     }
+}
+
+fn mutual_tls(folder: &Path) -> anyhow::Result<(ServerTlsConfig, ClientTlsConfig)> {
+    let identity = Identity::from_pem(read(&folder.join("tls.crt"))?, read(&folder.join("tls.key"))?);
+    let authority = Certificate::from_pem(read(&folder.join("ca.crt"))?);
+    let server = usable(ServerTlsConfig::new().identity(identity.clone()).client_ca_root(authority.clone()))?;
+    Ok((server, ClientTlsConfig::new().identity(identity).ca_certificate(authority).domain_name(PEER_NAME)))
 }
 
 impl Parts<'_> {
@@ -147,8 +215,18 @@ impl Parts<'_> {
     }
 
     pub fn files(&self) -> anyhow::Result<Files> {
-        let folder = self.settings.files.as_ref().context("MUSTER_FILES is not set")?;
-        Files::in_directory(folder).with_context(|| format!("cannot use {}", folder.display()))
+        let place = self.settings.files.as_ref().context("MUSTER_FILES is not set")?;
+        Files::open(place).with_context(|| format!("cannot use {place}"))
+    }
+
+    pub fn presigner(&self) -> anyhow::Result<Option<Presigner>> {
+        let Some(endpoint) = &self.settings.download_endpoint else { return Ok(None) };
+        let place = self.settings.files.as_ref().filter(|place| Files::folder(place).is_none());
+        ensure!(
+            endpoint.parse::<axum::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
+            "MUSTER_DOWNLOAD_ENDPOINT must be an http:// or https:// URL"
+        );
+        Ok(Some(Presigner::new(place.context("MUSTER_DOWNLOAD_ENDPOINT needs MUSTER_FILES to be on S3")?, endpoint)?))
     }
 
     pub fn scripts(&self) -> muster_hooks::Scripts {
@@ -172,6 +250,6 @@ impl Parts<'_> {
         let addresses: Vec<Address> =
             self.settings.peers.iter().filter(|peer| peer.0 == role).map(|peer| peer.1.clone()).collect();
         ensure!(!addresses.is_empty(), "MUSTER_PEERS does not say where the {0} is: add {0}=HOST:PORT", role.name());
-        Ok(self.peers.entry(role).or_insert(Peer::new(&addresses, &self.token)?).clone())
+        Ok(self.peers.entry(role).or_insert(Peer::new(&addresses, self.credentials.clone())?).clone())
     }
 }

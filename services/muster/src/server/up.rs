@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
-use muster_runtime::{Secret, server::stop_on_signal, telemetry};
+use muster_runtime::{Secret, server::stop_on_signal};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -61,12 +61,21 @@ pub struct Up {
 
 /// What `up` keeps from one start to the next, in `up.json`.
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    port: Option<u16>,
-    api_port: Option<u16>,
-    url: Option<String>,
-    operator_token: String,
-    upload_key: String,
+pub(super) struct Saved {
+    pub port: Option<u16>,
+    pub api_port: Option<u16>,
+    pub url: Option<String>,
+    pub operator_token: String,
+    /// The first signs, and all verify.
+    pub upload_keys: Vec<String>,
+}
+
+pub(super) fn folder(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    given.map_or_else(|| user_folder("XDG_DATA_HOME", ".local/share"), Ok)
+}
+
+pub(super) fn files_in(dir: &Path) -> anyhow::Result<String> {
+    Ok(dir.join("data/files").to_str().context("the folder's name must be UTF-8")?.to_owned())
 }
 
 fn new_secret() -> String {
@@ -74,7 +83,11 @@ fn new_secret() -> String {
 }
 
 impl Saved {
-    fn load(dir: &Path) -> anyhow::Result<Self> {
+    pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        write_private(&dir.join("up.json"), &serde_json::to_string_pretty(self)?)
+    }
+
+    pub fn load(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join("up.json");
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self {
@@ -82,7 +95,7 @@ impl Saved {
                 api_port: None,
                 url: None,
                 operator_token: new_secret(),
-                upload_key: new_secret(),
+                upload_keys: vec![new_secret()],
             }),
             read => serde_json::from_slice(&read?).with_context(|| format!("cannot read {}", path.display())),
         }
@@ -91,9 +104,9 @@ impl Saved {
 
 impl Up {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
-        let telemetry = telemetry::init("muster", self.tuning.log.clone())?;
+        let telemetry = self.tuning.telemetry("muster")?;
         let stop = stop_on_signal()?;
-        let dir = self.dir.clone().map_or_else(|| user_folder("XDG_DATA_HOME", ".local/share"), Ok)?;
+        let dir = folder(self.dir.clone())?;
         let mut backends = Backends::start(&dir.join("data")).await?;
         // The file says that the project is ready, so an old one must go.
         let _ = fs::remove_file(dir.join("env"));
@@ -130,24 +143,26 @@ impl Up {
         let database_url = Secret::from(backends.database_url());
         self.project.prepare(&database_url, &url).await?;
         (saved.port, saved.api_port) = (Some(port), Some(api_address.port()));
-        write_private(&dir.join("up.json"), &serde_json::to_string_pretty(&saved)?)?;
+        saved.save(dir)?;
 
         let scripts = self.scripts.clone().unwrap_or_else(|| dir.join("scripts"));
         fs::create_dir_all(&scripts).with_context(|| format!("cannot use {}", scripts.display()))?;
         let settings = Settings {
             database_url: Some(database_url),
             redis_url: Some(backends.redis_url().into()),
-            files: Some(dir.join("data/files")),
+            files: Some(files_in(dir)?),
+            download_endpoint: None,
+            peer_tls: None,
             scripts: Some(scripts),
-            service_token: Some(new_secret().into()),
+            service_token: vec![new_secret().into()],
             operator_token: Some(saved.operator_token.clone().into()),
-            upload_keys: vec![saved.upload_key.into()],
+            upload_keys: saved.upload_keys.into_iter().map(Secret::from).collect(),
             peers: Role::value_variants().iter().map(|&role| (role, grpc_address.into())).collect(),
         };
         let roles: BTreeSet<Role> =
             Role::value_variants().iter().copied().filter(|role| !self.without.contains(role)).collect();
         let running =
-            super::start(&roles, &settings, &self.tuning, Listeners { grpc, http: Some(http), api: Some(api) })?;
+            super::start(&roles, &settings, &self.tuning, Listeners { grpc, http: Some(http), api: Some(api) }).await?;
 
         let api_host = if self.api_listen.is_unspecified() { LOOPBACK } else { self.api_listen };
         let scheme = if self.tuning.tls_cert.is_some() { "https" } else { "http" };
@@ -163,7 +178,7 @@ impl Up {
             format!("Muster is up. Clients attach at {url}\nTo use the command line: set -a; . {env:?}; set +a")
         })?;
         tokio::select! {
-            outcome = running.until(stop) => outcome,
+            outcome = running.until(stop, std::time::Duration::ZERO) => outcome,
             error = backends.supervise() => Err(error),
         }
     }

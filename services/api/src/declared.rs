@@ -1,0 +1,56 @@
+//! Applies the queues and policy that a deployment declares, as the operator would, but with no server running.
+
+use muster_proto::{
+    ApplyPolicyRequest, ApplyQueuesRequest, policy_service_server::PolicyService, queue_service_server::QueueService,
+};
+use muster_runtime::{Credentials, Peer, Secret};
+use muster_store::Store;
+use tonic::{Request, Status};
+
+use crate::Api;
+
+/// Never shown outside this process.
+const TOKEN: &str = "declared";
+
+fn as_operator<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("authorization", format!("Bearer {TOKEN}").parse().expect("it is plain text"));
+    request
+}
+
+/// Gives the changes.
+pub async fn declare(store: Store, queues: Option<String>, policy: Option<String>) -> Result<Vec<String>, Status> {
+    let token = Secret::from(TOKEN.to_owned());
+    // The feeder finds changes by itself within seconds.
+    let feeder = Peer::new(&[], Credentials { token: token.clone(), tls: None })
+        .map_err(|error| Status::internal(error.to_string()))?;
+    let api = Api {
+        store,
+        files: muster_files::Files::in_memory(),
+        feeder,
+        operator_token: token,
+        catalogue: Default::default(),
+        facts: Default::default(),
+    };
+    let mut changes = Vec::new();
+    if let Some(file) = queues {
+        let answer =
+            api.apply_queues(as_operator(ApplyQueuesRequest { file, validate_only: false })).await?.into_inner();
+        if !answer.applied {
+            return Err(Status::invalid_argument(format!(
+                "no parent lists the queues {}",
+                answer.stray_queues.join(", ")
+            )));
+        }
+        changes = answer.changes;
+    }
+    if let Some(file) = policy {
+        changes.extend(
+            api.apply_policy(as_operator(ApplyPolicyRequest { file, validate_only: false }))
+                .await?
+                .into_inner()
+                .changes,
+        );
+    }
+    Ok(changes)
+}
