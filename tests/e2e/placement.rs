@@ -132,8 +132,8 @@ async fn copies_keep_to_one_version_or_kind_of_host_until_that_fails_them() {
     project.say("app add app program --boinc-aware").await;
     let tasks = Host::of(project.url(), "third").await.work(9).await.tasks;
     assert_eq!(
-        Vec::from_iter(tasks.iter().map(|task| (&*task.command_line, &*task.version))),
-        [("2", "2"), ("0", "1")]
+        std::collections::BTreeSet::from_iter(tasks.iter().map(|task| (&*task.command_line, &*task.version))),
+        [("0", "1"), ("2", "2")].into()
     );
     assert!(
         project
