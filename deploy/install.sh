@@ -2,7 +2,7 @@
 # `need TOOL...` makes sure that each tool is there. It says what it installs, and starts no system service.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/muster/tools
-PATH=$PATH:$HOME/.cargo/bin:$tools/buf/bin:$tools/weed/bin:$tools/kubernetes/bin
+PATH=$PATH:$HOME/.cargo/bin:$tools/buf/bin:$tools/cargo-deny/bin:$tools/weed/bin:$tools/kubernetes/bin
 
 fail() {
     echo "deploy/dev: $*" >&2
@@ -16,6 +16,7 @@ has() {
     boinc) command -v boinc && command -v boinccmd ;;
     rust) command -v cc ;;
     python) python3 -c 'import venv, ensurepip' 2>/dev/null ;;
+    libfaketime) compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' ;;
     cni) [ -x /usr/lib/cni/bridge ] ;;
     kubernetes) command -v kube-apiserver && command -v helm ;;
     *) command -v "$1" ;;
@@ -40,6 +41,7 @@ debian_package() {
 conda_packages() {
     case $1 in
     buf) echo buf ;;
+    cargo-deny) echo cargo-deny ;;
     weed) echo seaweedfs=4.18 ;;
     kubernetes) echo kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm coredns ;;
     esac

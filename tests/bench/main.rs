@@ -1,7 +1,9 @@
 //! Benchmarks. Each starts its own Muster with default settings, and ends with an audit.
 
+mod abuse;
 mod attach;
 mod load;
+mod overload;
 mod purge;
 mod submit;
 mod usage;
@@ -29,6 +31,9 @@ struct Options {
     /// Measure nothing: play hosts against the project at this master URL until SIGTERM, and print what they saw
     #[arg(long, value_name = "URL")]
     attach: Option<String>,
+    /// Measure nothing: write a project for the upgrade test to this folder
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -49,6 +54,10 @@ enum Workload {
     Mixed,
     /// Contacts while a million workunits are purged, beside the same before
     Purge,
+    /// Five times the contacts that the server can take
+    Overload,
+    /// Huge requests, deep nesting, idle connections and a huge upload, beside a host that works
+    Abuse,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,6 +65,9 @@ async fn main() {
     let options = Options::parse();
     if let Some(url) = &options.attach {
         return attach::until_stopped(url, options.connections).await;
+    }
+    if let Some(folder) = &options.store {
+        return muster_tests::stored::store(folder).await;
     }
     let chosen = |workload: &&Workload| options.workloads.is_empty() || options.workloads.contains(workload);
     for workload in Workload::value_variants().iter().filter(chosen) {
@@ -68,6 +80,8 @@ async fn main() {
                 Workload::Submit => submit::million().await,
                 Workload::Queues => load::queues(&options).await,
                 Workload::Mixed => load::mixed(&options).await,
+                Workload::Overload => overload::five_fold(&options).await,
+                Workload::Abuse => abuse::each().await,
                 Workload::Purge => purge::million(&options).await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());

@@ -1,80 +1,67 @@
 //! Faults in the middle of a run.
 
-use clap::ValueEnum;
 use muster::server::Role;
-use muster_tests::{
-    eventually,
-    fleet::{Fleet, Shape},
-    host::Host,
-    project::Project,
-    until,
-};
+use muster_tests::{eventually, host::Host, program, project::Project, until};
 
-use crate::{CREDIT, assert_close, lifecycle::next_copy};
+use crate::lifecycle::next_copy;
 
-const JOBS_PER_FAULT: usize = 400;
-
-#[derive(Debug, Clone, Copy)]
-enum Fault {
-    FlushRedis,
-    Kill(Role),
+#[tokio::test]
+async fn every_promise_holds_through_one_round_of_the_fault_suite() {
+    let run = tokio::process::Command::new(program("muster-faults"))
+        .args(["--seed", "1", "--faults", "25", "--workunits", "2000"])
+        .output()
+        .await
+        .unwrap();
+    assert!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr));
 }
 
-/// Runs one batch through every fault in turn. With a second replica, the one that is killed stays dead.
-async fn survive_every_fault(replicas: u8) {
-    let mut project = Project::cluster(replicas).await;
-    let kills = Role::value_variants().iter().map(|&role| Fault::Kill(role));
-    let faults: Vec<Fault> = [Fault::FlushRedis].into_iter().chain(kills).chain([Fault::FlushRedis]).collect();
-    let jobs = JOBS_PER_FAULT * (faults.len() + 1);
-    project.add_app("app", &["--input", "in", "--fixed-credit", &CREDIT.to_string()]).await;
-    project.write_inputs("inputs", jobs);
-    let batch = project.submit(&["app", "--from", "inputs"]).await.to_string();
-    let fleet = Fleet::enrol(project.url(), Shape { volunteers: 5, hosts: 20, ..Shape::default() }).await;
-
-    let sabotage = async {
-        for (step, fault) in (1..).zip(faults) {
-            let progress = || {
-                let record = fleet.record.borrow();
-                (record.sent, record.latencies.len() + record.errors.values().sum::<usize>())
-            };
-            until("the run has come this far", async || progress().0 >= step * JOBS_PER_FAULT * 3 / 2).await;
-            assert!(fleet.record.borrow().acknowledged < 2 * jobs, "the run ended before {fault:?}");
-            match fault {
-                Fault::FlushRedis => {
-                    let mut redis =
-                        redis::Client::open(&*project.env["MUSTER_REDIS_URL"]).unwrap().get_connection().unwrap();
-                    redis::cmd("FLUSHALL").exec(&mut redis).unwrap();
-                }
-                Fault::Kill(role) => {
-                    project.kill(role, 0).await;
-                    if replicas == 1 {
-                        let exchanges = progress().1;
-                        until("the fleet has felt the loss", async || progress().1 > exchanges + 16).await;
-                        project.start(role, 0).await;
-                    }
-                }
-            }
-        }
-    };
-    tokio::join!(fleet.run(2 * jobs), sabotage);
-
-    let shown = project.run(&["batch", "wait", &batch]).await;
-    assert_eq!(shown["workunits"], serde_json::json!({"total": jobs, "done": jobs, "failed": 0, "cancelled": 0}));
-    assert_eq!(fleet.record.borrow().acknowledged, 2 * jobs);
-    let progress = project.settled().await.progress.unwrap();
-    assert_close(progress.credit, 2.0 * jobs as f64 * CREDIT);
-    assert_eq!(progress.running_copies, 0);
+#[tokio::test]
+async fn work_goes_on_without_one_replica_of_each_service() {
+    let mut project = Project::cluster(2).await;
+    for (role, _) in muster_tests::project::everyone(1) {
+        project.kill(role, 0).await;
+    }
+    project.add_app("app", &["--quorum", "1"]).await;
+    project.submit(&["app", "--count", "5"]).await;
+    Host::of(project.url(), "volunteer").await.work(5).await;
+    assert_eq!(project.settled().await.progress.unwrap().done, 5);
     project.finish().await;
 }
 
 #[tokio::test]
-async fn a_batch_survives_a_flush_and_the_restart_of_each_service() {
-    survive_every_fault(1).await;
-}
+async fn the_length_of_an_outage_is_added_to_deadlines() {
+    let mut project = Project::cluster(1).await;
+    project.add_app("app", &["--quorum", "1", "--deadline", "1h", "--runtime", "1s"]).await;
+    project.apply_policy(muster_tests::NO_GROWTH).await;
+    let batch = project.submit(&["app", "--count", "1201"]).await;
+    let mut hosts = Vec::new();
+    for _ in 0..3 {
+        let host = hosts.push_mut(Host::of(project.url(), "volunteer").await);
+        assert_eq!(host.contact(400).await.tasks.len(), 400);
+    }
+    let overdue = hosts[0].take_one().await;
+    project.kill(Role::Gateway, 0).await;
+    // As if three hours had passed since, and one task had been late already.
+    let sql = "UPDATE uptime SET seen_at = now() - interval '3 hours';
+        UPDATE result SET sent_at = sent_at - interval '3 hours', deadline = deadline - interval '3 hours';
+        UPDATE result SET deadline = deadline - interval '2 hours' WHERE id = (SELECT id FROM result ORDER BY sent_at DESC LIMIT 1);
+        INSERT INTO transition_due (workunit_id, sweep_at) SELECT min(id), now() FROM workunit RETURNING ''";
+    project.query(sql).await;
+    project.settled().await;
+    assert_eq!(project.batch(batch).await.progress.unwrap().running_copies, 1201);
 
-#[tokio::test]
-async fn a_batch_survives_a_flush_and_the_loss_of_one_replica_of_each_service() {
-    survive_every_fault(2).await;
+    project.start(Role::Gateway, 0).await;
+    until("the late task times out", async || project.batch(batch).await.progress.unwrap().running_copies < 1201).await;
+    let before = hosts[2].tasks[0].deadline;
+    hosts[2].http = Default::default();
+    let told = hosts[2].contact(0).await.tasks;
+    assert!(told.len() == 400 && told.iter().all(|task| (before - 2..before + 240).contains(&task.deadline)));
+    let others = Host::of(project.url(), "other").await.wait_for_one().await;
+    assert_eq!(
+        (others.workunit, project.batch(batch).await.progress.unwrap().running_copies),
+        (overdue.workunit, 1201)
+    );
+    project.finish().await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod apps;
 mod assimilation;
 mod audit;
 mod backup;
+mod bad_input;
 mod batches;
 mod credit;
 mod dispatch;
@@ -15,6 +16,7 @@ mod launcher;
 mod lifecycle;
 mod limits;
 mod locality;
+mod model;
 mod observability;
 mod placement;
 mod queues;
@@ -28,6 +30,7 @@ mod submission;
 mod targets;
 mod transfers;
 mod up;
+mod upgrade;
 mod validation;
 
 /// What a job with the default estimate earns for one valid copy.

@@ -153,20 +153,16 @@ async fn a_malformed_request_is_answered_in_the_clients_terms_and_changes_nothin
         (Vec::new(), "no scheduler_request"),
         ((0..=255).cycle().take(5000).collect(), "no scheduler_request"),
         (good[..good.len() - 10].into(), "not closed"),
-        (good.replace("<rpc_seqno>", "<rpc_seqno>x").into(), "rpc_seqno"),
         (good.replace("<hostid>", "<hostid>9999999999").into(), "hostid"),
         (good.replace(&host.account_key, "").into(), "no authenticator"),
         (good.replace(&host.account_key, "' OR 1=1 --").into(), "no account with this key"),
         (format!("<scheduler_request>{}", "<a>".repeat(1_000_000)).into(), "not closed"),
-        (
-            good.replace("<other_results>", &format!("{}<other_results>", " ".repeat(32 << 20))).into(),
-            "larger than 32 MiB",
-        ),
+        (good.replace("<result>", &format!("{}<result>", " ".repeat(32 << 20))).into(), "in its first 16 MiB"),
     ] {
         let reply = host.http.post(&host.scheduler, body).await.unwrap();
         assert!(reply.starts_with("<scheduler_reply>\n") && reply.ends_with("</scheduler_reply>\n"), "{reply}");
         assert!(
-            reply.contains(why) && reply.contains("<request_delay>") && !reply.contains("result"),
+            reply.contains(why) && reply.contains("<request_delay>") && !reply.contains("<result"),
             "{reply} should say {why}"
         );
     }

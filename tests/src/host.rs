@@ -83,14 +83,14 @@ pub fn md5(content: &[u8]) -> String {
     hex::encode(Digest::of(content).md5)
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct File {
     pub name: String,
     pub url: String,
     pub md5: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Task {
     pub name: String,
     pub workunit: String,
@@ -267,7 +267,12 @@ impl Host {
         }
         for file in &task.outputs {
             let reply = file.upload(&self.http, output, 0).await?;
-            ensure!(text(&reply, "status") == "0", "an upload was not taken: {}", text(&reply, "message"));
+            ensure!(
+                text(&reply, "status") == "0",
+                "an upload has status {}: {}",
+                text(&reply, "status"),
+                text(&reply, "message")
+            );
         }
         self.end(task, 0, "done: a < b & c");
         Ok(())

@@ -3,8 +3,9 @@
 pub mod fleet;
 pub mod host;
 pub mod project;
-mod proxy;
+pub mod proxy;
 pub mod stock;
+pub mod stored;
 
 use std::{
     path::PathBuf,
@@ -12,7 +13,7 @@ use std::{
 };
 
 /// Only a failure takes this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// A policy under which a new host may hold as many tasks as it asks for.
 pub const NO_GROWTH: &str = "limits: {grow_with_valid_results: false}\n";

@@ -20,7 +20,11 @@ use sqlx::{Connection, PgConnection};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::{eventually, program, proxy, until};
+use crate::{
+    eventually, program,
+    proxy::{Far, Link},
+    until,
+};
 
 pub const HTTP_PORT: u16 = 8400;
 pub const API_PORT: u16 = 8401;
@@ -39,7 +43,8 @@ pub struct Project {
 }
 
 impl Project {
-    fn new() -> Self {
+    /// One that has not been started.
+    pub fn empty() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let path = |name| dir.path().join(name).display().to_string();
         let env =
@@ -51,7 +56,7 @@ impl Project {
 
     /// `muster up` with these extra arguments.
     pub async fn up(args: &[&str]) -> Self {
-        let mut project = Self::new();
+        let mut project = Self::empty();
         project.start_up(args).await;
         project
     }
@@ -81,12 +86,18 @@ impl Project {
     }
 
     pub async fn cluster_with(replicas: u8, env: &[(&str, &str)]) -> Self {
-        let mut project = Self::new();
+        let mut project = Self::unstarted_cluster(replicas).await;
+        project.env.extend(env.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        project.start_cluster(replicas).await;
+        project
+    }
+
+    /// Postgres, Redis and the settings.
+    pub async fn unstarted_cluster(replicas: u8) -> Self {
+        let mut project = Self::empty();
         let backends = Backends::start(&project.path("project/data")).await.unwrap();
-        let everyone =
-            || Role::value_variants().iter().flat_map(|&role| (0..replicas).map(move |replica| (role, replica)));
-        let peers =
-            everyone().map(|(role, replica)| format!("{}={}", role.name(), project.replica(role, replica, GRPC_PORT)));
+        let peers = everyone(replicas)
+            .map(|(role, replica)| format!("{}={}", role.name(), project.replica(role, replica, GRPC_PORT)));
         let secret = || hex::encode(rand::random::<[u8; 16]>());
         let token = secret();
         let settings = [
@@ -103,20 +114,23 @@ impl Project {
             ("MUSTER_API", format!("http://{}", project.address(1, API_PORT))),
         ];
         project.env.extend(settings.map(|(name, value)| (name.to_owned(), value)));
-        project.env.extend(env.iter().map(|(name, value)| (name.to_string(), value.to_string())));
         project.backends = Some(backends);
-        project.run(&["migrate"]).await;
-        for (role, replica) in everyone() {
-            project.start(role, replica).await;
-        }
-        for (role, port) in [(Role::Gateway, HTTP_PORT), (Role::Api, API_PORT)] {
-            proxy::balance(
-                project.address(1, port),
-                (0..replicas).map(|replica| project.replica(role, replica, port)).collect(),
-            )
-            .await;
-        }
         project
+    }
+
+    /// Gives the balancers of the gateways and of the apis.
+    pub async fn start_cluster(&mut self, replicas: u8) -> [Link; 2] {
+        self.run(&["migrate"]).await;
+        for (role, replica) in everyone(replicas) {
+            self.start(role, replica).await;
+        }
+        let balance = |role, port| {
+            Link::new(
+                self.address(1, port),
+                Far::Replicas((0..replicas).map(|replica| self.replica(role, replica, port)).collect()),
+            )
+        };
+        [balance(Role::Gateway, HTTP_PORT).await, balance(Role::Api, API_PORT).await]
     }
 
     pub fn address(&self, last: u8, port: u16) -> SocketAddr {
@@ -156,6 +170,11 @@ impl Project {
 
     pub async fn kill(&mut self, role: Role, replica: u8) {
         end(self.services.remove(&(role, replica)).expect("the service is running"), Signal::KILL).await;
+    }
+
+    /// Of `muster up`.
+    pub fn pid(&self) -> u32 {
+        self.up.as_ref().and_then(Child::id).expect("`muster up` is running")
     }
 
     pub fn signal(&self, role: Role, replica: u8, signal: Signal) {
@@ -345,6 +364,10 @@ impl Project {
             backends.stop().await;
         }
     }
+}
+
+pub fn everyone(replicas: u8) -> impl Iterator<Item = (Role, u8)> {
+    Role::value_variants().iter().flat_map(move |&role| (0..replicas).map(move |replica| (role, replica)))
 }
 
 fn send(child: &Child, signal: Signal) {

@@ -32,11 +32,21 @@ pub async fn declare(store: Store, queues: Option<String>, policy: Option<String
         catalogue: Default::default(),
         facts: Default::default(),
     };
+    // Both are tried first, so that a refusal of one leaves the other as it was.
+    apply(&api, &queues, &policy, true).await?;
+    apply(&api, &queues, &policy, false).await
+}
+
+async fn apply(
+    api: &Api,
+    queues: &Option<String>,
+    policy: &Option<String>,
+    validate_only: bool,
+) -> Result<Vec<String>, Status> {
     let mut changes = Vec::new();
-    if let Some(file) = queues {
-        let answer =
-            api.apply_queues(as_operator(ApplyQueuesRequest { file, validate_only: false })).await?.into_inner();
-        if !answer.applied {
+    if let Some(file) = queues.clone() {
+        let answer = api.apply_queues(as_operator(ApplyQueuesRequest { file, validate_only })).await?.into_inner();
+        if !answer.stray_queues.is_empty() {
             return Err(Status::invalid_argument(format!(
                 "no parent lists the queues {}",
                 answer.stray_queues.join(", ")
@@ -44,12 +54,9 @@ pub async fn declare(store: Store, queues: Option<String>, policy: Option<String
         }
         changes = answer.changes;
     }
-    if let Some(file) = policy {
+    if let Some(file) = policy.clone() {
         changes.extend(
-            api.apply_policy(as_operator(ApplyPolicyRequest { file, validate_only: false }))
-                .await?
-                .into_inner()
-                .changes,
+            api.apply_policy(as_operator(ApplyPolicyRequest { file, validate_only })).await?.into_inner().changes,
         );
     }
     Ok(changes)

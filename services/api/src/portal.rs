@@ -1,5 +1,6 @@
 //! What the gateway needs from the database: the project's description, accounts, and small files.
 
+use muster_runtime::RateLimit;
 use std::{collections::BTreeSet, sync::Arc};
 
 use argon2::{
@@ -25,20 +26,42 @@ use crate::{
 /// Each takes a core and 19 MiB, and anyone can ask for one.
 const PASSWORD_HASHES_AT_ONCE: usize = 1;
 
+const MAX_WAITING_HASHES: usize = 500;
+/// To one account, from anywhere.
+const LOG_INS_PER_HOUR: std::num::NonZeroU32 = std::num::NonZeroU32::new(30).unwrap();
+
 pub struct Portal {
     api: Api,
     hashing: Arc<Semaphore>,
+    waiting: Semaphore,
+    /// By email address.
+    guesses: RateLimit<String>,
 }
 
 impl Portal {
     pub fn new(api: Api) -> Self {
-        Self { api, hashing: Arc::new(Semaphore::new(PASSWORD_HASHES_AT_ONCE)) }
+        Self {
+            api,
+            hashing: Arc::new(Semaphore::new(PASSWORD_HASHES_AT_ONCE)),
+            waiting: Semaphore::new(MAX_WAITING_HASHES),
+            guesses: RateLimit::per_hour(LOG_INS_PER_HOUR),
+        }
     }
 
     async fn slowly<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
+        let _place =
+            self.waiting.try_acquire().map_err(|_| Status::unavailable("too many passwords are being checked"))?;
         let turn = self.hashing.clone().acquire_owned().await;
         let done = tokio::task::spawn_blocking(move || (work(), turn)).await;
         Ok(done.map_err(|_| Status::internal("a password could not be hashed"))?.0)
+    }
+
+    fn count_guess(&self, email: &String) -> Result<(), Status> {
+        self.guesses.allows(email).then_some(()).ok_or_else(|| {
+            Status::resource_exhausted(
+                "There have been too many attempts for this email address. Try again in a few minutes.",
+            )
+        })
     }
 
     async fn hash(&self, password: String) -> Result<String, Status> {
@@ -108,6 +131,7 @@ impl PortalService for Portal {
         if self.api.store.add_volunteer(&email, name, &new).await? {
             return Ok(Response::new(CreateAccountResponse { account_key: new.account_key }));
         }
+        self.count_guess(&email)?;
         let taken = || Status::already_exists("This email address already has an account, with another password.");
         let account = self.api.store.credentials(&email).await?.ok_or_else(taken)?;
         Ok(Response::new(CreateAccountResponse {
@@ -117,6 +141,7 @@ impl PortalService for Portal {
 
     async fn look_up_account(&self, request: Request<LookUpAccountRequest>) -> Answer<LookUpAccountResponse> {
         let (email, password) = checked(request.into_inner().login)?;
+        self.count_guess(&email)?;
         let key = match self.api.store.credentials(&email).await? {
             Some(account) => self.unlock(account, password).await?,
             // As slow as a wrong password, so that the time does not tell which addresses are known.

@@ -130,7 +130,7 @@ impl Api {
         let Some(key) = key else { return Ok(None) };
         let Some(id) = self.store.batch_with_key(caller.principal.submitter, key).await? else { return Ok(None) };
         match self.own_batch(caller, id.0).await?.app {
-            same if same == app => Ok(Some(id)),
+            same if same == app => Ok(self.store.await_standby().await.map(|()| Some(id))?),
             other => Err(refusal(
                 Code::AlreadyExists,
                 "KEY_IN_USE",

@@ -15,6 +15,8 @@ use tokio::sync::Mutex;
 
 const MAX_BOOKMARKS: usize = 50_000;
 const MIN_LIFETIME: Duration = Duration::from_secs(1);
+/// A search may have been slow only because it was held up.
+const MAX_LIFETIME: Duration = Duration::from_secs(20);
 /// Starting over from the head takes at most one part in this many of the time.
 const LIFETIME_PER_SEARCH_TIME: u32 = 100;
 
@@ -40,7 +42,8 @@ impl Bookmarks {
         let from_head = started >= bookmark.expires;
         let found = store.read_on(key, if from_head { 0 } else { bookmark.next }, limit).await?;
         if from_head {
-            bookmark.expires = started + MIN_LIFETIME.max(started.elapsed() * LIFETIME_PER_SEARCH_TIME);
+            bookmark.expires =
+                started + (started.elapsed() * LIFETIME_PER_SEARCH_TIME).clamp(MIN_LIFETIME, MAX_LIFETIME);
         }
         bookmark.next = found.next;
         Ok(found.workunits)

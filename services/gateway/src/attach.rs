@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     extract::{Query, State, rejection::QueryRejection},
     http::StatusCode,
     response::{Html, Response},
@@ -12,10 +13,10 @@ use muster_proto::{
     CreateAccountRequest, DescribeProjectRequest, DescribeProjectResponse, Login, LookUpAccountRequest,
     portal_service_client::PortalServiceClient,
 };
-use muster_runtime::call;
+use muster_runtime::{RateLimit, call};
 use tonic::{Code, Status};
 
-use crate::{Gateway, xml};
+use crate::{Gateway, shares::Origin, xml};
 
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
@@ -47,25 +48,43 @@ pub async fn project_config(State(gateway): State<Arc<Gateway>>) -> Response {
 
 pub async fn create_account(
     State(gateway): State<Arc<Gateway>>,
+    Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
     let (login, name) = credentials(query);
-    let created = call!(gateway.api, PortalServiceClient::create_account, CreateAccountRequest { login, name }).await;
+    let created = async {
+        within(&gateway.sign_ups, origin)?;
+        call!(gateway.api, PortalServiceClient::create_account, CreateAccountRequest { login, name }).await
+    }
+    .await;
     answer(created.map(|account| web::account(&account.account_key)))
 }
 
 pub async fn look_up_account(
     State(gateway): State<Arc<Gateway>>,
+    Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
     let (login, _) = credentials(query);
-    let found = call!(gateway.api, PortalServiceClient::look_up_account, LookUpAccountRequest { login }).await;
+    let found = async {
+        within(&gateway.log_ins, origin)?;
+        call!(gateway.api, PortalServiceClient::look_up_account, LookUpAccountRequest { login }).await
+    }
+    .await;
     answer(found.map(|account| web::account(&account.account_key)))
+}
+
+pub fn within(limit: &RateLimit<Origin>, origin: Origin) -> Result<(), Status> {
+    if limit.allows(&origin) {
+        return Ok(());
+    }
+    muster_runtime::metrics::SHED.with_label_values(&["rate"]).inc();
+    Err(Status::resource_exhausted("There have been too many attempts from your network. Try again in a minute."))
 }
 
 fn answer(outcome: Result<String, Status>) -> Response {
     xml(outcome.unwrap_or_else(|status| match status.code() {
-        Code::InvalidArgument => web::error(ErrorNumber::General, status.message()),
+        Code::InvalidArgument | Code::ResourceExhausted => web::error(ErrorNumber::General, status.message()),
         Code::AlreadyExists => web::error(ErrorNumber::NotUnique, status.message()),
         Code::Unauthenticated => web::error(ErrorNumber::BadPassword, status.message()),
         _ => web::error(ErrorNumber::ProjectDown, "The project is busy or down for maintenance."),

@@ -1,9 +1,8 @@
 //! What every request passes first: who is calling, whether they have their share under way already, and the metrics.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
-    net::{IpAddr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex},
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Instant,
 };
 
@@ -17,49 +16,17 @@ use ipnet::IpNet;
 use muster_runtime::metrics;
 use tracing::Instrument;
 
-/// One address may have this fraction of the limit: enough for a campus, and not enough to shut others out.
-const SHARES: usize = 4;
+use crate::shares::{Origin, Shares};
 
 pub struct Door {
     trusted_proxies: Vec<IpNet>,
-    share: usize,
-    under_way: Mutex<HashMap<IpAddr, usize>>,
+    shares: Arc<Shares>,
     refusal: fn() -> Response,
 }
 
-struct Place<'a>(&'a Door, IpAddr);
-
 impl Door {
     pub fn new(trusted_proxies: &[IpNet], limit: usize, refusal: fn() -> Response) -> Arc<Self> {
-        Arc::new(Self {
-            trusted_proxies: trusted_proxies.into(),
-            share: limit.div_ceil(SHARES),
-            under_way: Mutex::default(),
-            refusal,
-        })
-    }
-
-    fn enter(&self, client: IpAddr) -> Option<Place<'_>> {
-        // Whoever has one IPv6 address has the 64 bits under it.
-        let holder = match client {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            IpAddr::V4(_) => client,
-        };
-        let mut under_way = self.under_way.lock().expect("no holder panics");
-        let count = Some(under_way.entry(holder).or_default()).filter(|count| **count < self.share)?;
-        *count += 1;
-        Some(Place(self, holder))
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        if let Entry::Occupied(mut count) = self.0.under_way.lock().expect("no holder panics").entry(self.1) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
+        Arc::new(Self { trusted_proxies: trusted_proxies.into(), shares: Shares::of(limit), refusal })
     }
 }
 
@@ -81,14 +48,15 @@ pub async fn pass(
     State(door): State<Arc<Door>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     route: MatchedPath,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
     let (started, client, route) =
         (Instant::now(), client_address(peer.ip(), request.headers(), &door.trusted_proxies), route.as_str());
     // Only the route is recorded: queries hold password hashes and permits.
     let span = tracing::info_span!("request", otel.name = route, otel.kind = "server", client.address = %client);
-    let response = match door.enter(client) {
+    request.extensions_mut().insert(Origin::from(client));
+    let response = match door.shares.enter(client.into()) {
         Some(_place) => next.run(request).instrument(span.clone()).await,
         None => {
             metrics::SHED.with_label_values(&["address"]).inc();

@@ -5,13 +5,16 @@
 //! own terms, and an outage is `project_is_down` or a 503.
 
 mod attach;
+mod connections;
 mod contact;
 mod door;
 mod download;
 mod links;
+mod memory;
+mod shares;
 mod upload;
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -20,13 +23,21 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use futures::StreamExt;
 pub use links::UploadKeys;
 use muster_files::{Files, Presigner};
-use muster_runtime::{Peer, shed};
+use muster_proto::{PulseRequest, scheduler_service_client::SchedulerServiceClient};
+use muster_runtime::{Pass, Peer, RateLimit, call, shed, sweep};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-/// A request whose body stops for this long gives its place up.
+/// A request or reply whose body stops for this long gives its place up.
 const SILENCE: Duration = Duration::from_secs(120);
+
+/// A client that is still sending when the connection closes never reads the reply, so this much is read and dropped.
+const COURTESY_BYTES: u64 = 32 << 20;
+const PULSE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub scheduler: Peer,
@@ -39,6 +50,9 @@ pub struct Settings {
     pub trusted_proxies: Vec<ipnet::IpNet>,
     /// Contacts under way at once; and as many other requests.
     pub max_requests: usize,
+    /// From one address.
+    pub log_ins_per_hour: NonZeroU32,
+    pub sign_ups_per_hour: NonZeroU32,
 }
 
 struct Gateway {
@@ -48,14 +62,36 @@ struct Gateway {
     upload_keys: UploadKeys,
     presigner: Option<Presigner>,
     small_files: download::SmallFiles,
-    freezer: upload::Freezer,
+    uploads: upload::Uploads,
+    contacts: contact::Contacts,
+    log_ins: RateLimit<shares::Origin>,
+    sign_ups: RateLimit<shares::Origin>,
 }
 
-/// It must be served with each connection's `SocketAddr`.
-pub fn router(
-    Settings { scheduler, api, files, upload_keys, presigner, trusted_proxies, max_requests }: Settings,
-) -> Router {
-    let (small_files, freezer) = (download::SmallFiles::new(api.clone()), upload::freezer(scheduler.clone()));
+/// Serves until `stop`, then finishes the requests that are under way.
+pub async fn serve(settings: Settings, listener: TcpListener, stop: CancellationToken) {
+    let (scheduler, proxies) = (settings.scheduler.clone(), settings.trusted_proxies.clone());
+    sweep("reach a scheduler", PULSE_INTERVAL, move || {
+        let scheduler = scheduler.clone();
+        async move { call!(scheduler, SchedulerServiceClient::pulse, PulseRequest {}).await.map(|_| Pass::Finished) }
+    });
+    connections::serve(listener, router(settings), proxies, stop).await;
+}
+
+fn router(settings: Settings) -> Router {
+    let Settings { scheduler, api, files, upload_keys, presigner, trusted_proxies, max_requests, .. } = settings;
+    let gateway = Gateway {
+        small_files: download::SmallFiles::new(api.clone()),
+        uploads: upload::Uploads::new(scheduler.clone()),
+        contacts: contact::Contacts::new(max_requests),
+        log_ins: RateLimit::per_hour(settings.log_ins_per_hour),
+        sign_ups: RateLimit::per_hour(settings.sign_ups_per_hour),
+        scheduler,
+        api,
+        files,
+        upload_keys,
+        presigner,
+    };
     let guarded = |routes, kind, refusal| {
         shed(routes, kind, max_requests, refusal)
             .route_layer(from_fn_with_state(door::Door::new(&trusted_proxies, max_requests, refusal), door::pass))
@@ -71,7 +107,17 @@ pub fn router(
     guarded(Router::new().route("/scheduler", post(contact::contact)), "contact", contact::come_back_later)
         .merge(guarded(others, "transfer", || StatusCode::SERVICE_UNAVAILABLE.into_response()))
         .layer(RequestBodyTimeoutLayer::new(SILENCE))
-        .with_state(Arc::new(Gateway { scheduler, api, files, upload_keys, presigner, small_files, freezer }))
+        .with_state(Arc::new(gateway))
+}
+
+/// Reads what is left of a request that has been answered: `expected` bytes, and some more.
+async fn drain(mut body: axum::body::BodyDataStream, expected: u64) {
+    let mut unread = expected + COURTESY_BYTES;
+    while let Some(Ok(data)) = body.next().await
+        && let Some(left) = unread.checked_sub(data.len() as u64)
+    {
+        unread = left;
+    }
 }
 
 fn xml(document: String) -> Response {

@@ -11,34 +11,49 @@ use axum::{
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use muster_boinc::upload::{self, Reply, Request, Transfer};
-use muster_files::{Incoming, Partial};
+use muster_files::Partial;
 use muster_model::{Digest, SMALL_FILE_BYTES};
 use muster_proto::{
     CheckOutputRequest, CheckOutputResponse, FreezeOutcome, FreezeOutputsRequest, ReceivedOutput,
     received_output::Place, scheduler_service_client::SchedulerServiceClient,
 };
 use muster_runtime::{Grouper, Peer, call};
+use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::{Gateway, xml};
+use crate::{
+    Gateway, drain,
+    memory::{Holding, Memory},
+    xml,
+};
 
 const MAX_OUTPUTS_PER_CALL: usize = 256;
 /// The stock client asks how much is held, and resumes, only for files of this size or more.
 const RESUMABLE_BYTES: u64 = 8192;
-/// A client that is still sending when the connection closes never reads the reply. This much is read and dropped
-/// for a request with no permit.
-const COURTESY_BYTES: u64 = 32 << 20;
+/// The most that a crash of the gateway makes a client send again.
+const PIECE_BYTES: usize = 4 << 20;
+/// Past this, uploads are stored in smaller pieces.
+const PENDING_BYTES: usize = 64 << 20;
+/// Each takes about 20 MiB.
+const ASSEMBLIES_AT_ONCE: usize = 4;
 
 const NOT_EXPECTED: &str = "no task is waiting for this file";
 const ALREADY_DIFFERENT: &str = "this file has already been uploaded with other content";
 
-pub type Freezer = Grouper<ReceivedOutput, FreezeOutcome>;
+pub struct Uploads {
+    freezer: Grouper<ReceivedOutput, FreezeOutcome>,
+    memory: Memory,
+    assemblies: Semaphore,
+}
 
-pub fn freezer(scheduler: Peer) -> Freezer {
-    Grouper::new(MAX_OUTPUTS_PER_CALL, move |outputs: Arc<[ReceivedOutput]>| {
-        let (scheduler, request) = (scheduler.clone(), FreezeOutputsRequest { outputs: outputs.to_vec() });
-        async move { Ok(call!(scheduler, SchedulerServiceClient::freeze_outputs, request).await?.outcomes().collect()) }
-    })
+impl Uploads {
+    pub fn new(scheduler: Peer) -> Self {
+        let freezer = Grouper::new(MAX_OUTPUTS_PER_CALL, move |outputs: Arc<[ReceivedOutput]>| {
+            let (scheduler, request) = (scheduler.clone(), FreezeOutputsRequest { outputs: outputs.to_vec() });
+            async move { Ok(call!(scheduler, SchedulerServiceClient::freeze_outputs, request).await?.outcomes().collect()) }
+        });
+        Self { freezer, memory: Memory::new(PENDING_BYTES), assemblies: Semaphore::new(ASSEMBLIES_AT_ONCE) }
+    }
 }
 
 pub async fn upload(
@@ -47,7 +62,7 @@ pub async fn upload(
     body: Body,
 ) -> Result<Response, StatusCode> {
     let mut body = body.into_data_stream();
-    let mut unread = COURTESY_BYTES;
+    let mut unread = 0;
     let reply = match read_head(&mut body).await {
         // The client deletes a file that is refused, so one that may only have been garbled is not.
         Err(why) => Ok(Reply::Retry(format!("the request cannot be read: {why}"))),
@@ -72,11 +87,7 @@ pub async fn upload(
             }
         }
     };
-    while let Some(Ok(data)) = body.next().await
-        && let Some(left) = unread.checked_sub(data.len() as u64)
-    {
-        unread = left;
-    }
+    drain(body, unread).await;
     reply.map(|reply| xml(reply.render())).map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }
 
@@ -119,42 +130,80 @@ impl Gateway {
                 _ => {}
             }
         }
-        let mut partial = None;
-        if file.size >= RESUMABLE_BYTES {
-            partial = Some(Partial::open(&self.files, &file.name).await?);
-        }
-        if file.offset > partial.as_ref().map_or(0, Partial::held).min(file.size) {
+        let mut partial = match file.size {
+            RESUMABLE_BYTES.. => Partial::open(&self.files, &file.name).await?,
+            _ => Partial::new(&self.files, &file.name),
+        };
+        let held_before = partial.held();
+        if file.offset > held_before.min(file.size) {
             return Ok(Reply::Retry("the offset is past what the server holds".into()));
         }
-
-        let key = muster_files::new_output_key(&file.name);
-        let mut incoming = self.files.receive(&key);
-        let reply = match receive(file, data, partial.as_mut(), &mut incoming).await? {
-            Arrival::CutShort => {
-                incoming.finish(|_| false).await?;
-                return Ok(Reply::Retry("the file was cut short".into()));
+        let mut holding = self.uploads.memory.holding();
+        let reply = match self.receive(file, data, &mut partial, &mut holding).await? {
+            Arrival::CutShort => return Ok(Reply::Retry("the file was cut short".into())),
+            Arrival::TooLong => Reply::Refused("there is more data than the stated size".into()),
+            Arrival::Whole => {
+                let key = muster_files::new_output_key(&file.name);
+                match self.assemble(file, &mut partial, &key).await? {
+                    Some((digest, content)) => self.freeze(&file.name, digest, content, key).await?,
+                    // The fault may lie in the part that was held, so the client gets to send all of it.
+                    None if held_before > 0 => Reply::Retry("the resumed file does not have the stated MD5".into()),
+                    None => Reply::Refused("the file does not have the stated MD5".into()),
+                }
             }
-            Arrival::TooLong => {
-                incoming.finish(|_| false).await?;
-                Reply::Refused("there is more data than the stated size".into())
-            }
-            Arrival::Whole => match incoming.finish(|digest| digest.md5 == file.md5).await? {
-                Some((digest, content)) => self.freeze(&file.name, digest, content, key).await?,
-                // The fault may lie in the part that was held, so the client gets to send all of it.
-                None if file.offset > 0 => Reply::Retry("the resumed file does not have the stated MD5".into()),
-                None => Reply::Refused("the file does not have the stated MD5".into()),
-            },
         };
-        if let Some(partial) = partial {
-            partial.discard().await;
-        }
+        partial.discard().await;
         Ok(reply)
+    }
+
+    async fn receive<'a>(
+        &'a self,
+        file: &Transfer,
+        mut data: impl Data,
+        partial: &mut Partial,
+        holding: &mut Holding<'a>,
+    ) -> muster_files::Result<Arrival> {
+        let mut end = file.offset;
+        while let Some(Ok(data)) = data.next().await {
+            if end + data.len() as u64 > file.size {
+                return Ok(Arrival::TooLong);
+            }
+            partial.append(end, &data);
+            end += data.len() as u64;
+            // The end of the file is never kept as a piece: told that all is held, a client stops uploading.
+            if end < file.size && (partial.pending() >= PIECE_BYTES || !holding.grow_to(partial.pending())) {
+                partial.save().await?;
+                *holding = self.uploads.memory.holding();
+            }
+        }
+        if end == file.size {
+            return Ok(Arrival::Whole);
+        }
+        if file.size >= RESUMABLE_BYTES {
+            partial.save().await?;
+        }
+        Ok(Arrival::CutShort)
+    }
+
+    /// Only now is the file's object begun, so a slow client ties up no large buffer and no multipart upload.
+    async fn assemble(
+        &self,
+        file: &Transfer,
+        partial: &mut Partial,
+        key: &str,
+    ) -> muster_files::Result<Option<(Digest, Option<Vec<u8>>)>> {
+        let _turn = if partial.held() > 0 { self.uploads.assemblies.acquire().await.ok() } else { None };
+        let mut incoming = self.files.receive(key);
+        let replayed = partial.replay(&mut incoming).await;
+        let kept =
+            incoming.finish(|digest| replayed.is_ok() && (digest.size, digest.md5) == (file.size, file.md5)).await;
+        replayed.and(kept)
     }
 
     async fn freeze(&self, name: &str, digest: Digest, content: Option<Vec<u8>>, key: String) -> Result<Reply, Status> {
         let place = content.map_or_else(|| Place::Object(key.clone()), |content| Place::Content(content.into()));
         let output = ReceivedOutput { name: name.to_owned(), digest: Some(digest.into()), place: Some(place) };
-        let outcome = self.freezer.submit(output).await?;
+        let outcome = self.uploads.freezer.submit(output).await?;
         // Only when another upload has won is it certain that no row will ever name this object.
         if !digest.is_small() && matches!(outcome, FreezeOutcome::Duplicate | FreezeOutcome::Different) {
             let _ = self.files.delete(&key).await;
@@ -175,33 +224,4 @@ enum Arrival {
     Whole,
     CutShort,
     TooLong,
-}
-
-async fn receive(
-    file: &Transfer,
-    mut data: impl Data,
-    mut partial: Option<&mut Partial>,
-    incoming: &mut Incoming,
-) -> muster_files::Result<Arrival> {
-    if let Some(partial) = &partial {
-        partial.replay(file.offset, incoming).await?;
-    }
-    while let Some(Ok(data)) = data.next().await {
-        let (start, end) = (incoming.size(), incoming.size() + data.len() as u64);
-        if end > file.size {
-            return Ok(Arrival::TooLong);
-        }
-        // The end of the file is never held back as a piece: told that all is held, a client stops uploading.
-        if let Some(partial) = partial.as_mut().filter(|_| end < file.size) {
-            partial.append(start, data.clone()).await?;
-        }
-        incoming.write(data).await?;
-    }
-    if incoming.size() == file.size {
-        return Ok(Arrival::Whole);
-    }
-    if let Some(partial) = partial {
-        partial.save().await?;
-    }
-    Ok(Arrival::CutShort)
 }

@@ -19,12 +19,14 @@ const JOBS_PER_PURGE: i64 = 200;
 const OBJECTS_PER_QUERY: usize = 1000;
 /// A chore with more to do rests this many times as long as it has worked, which leaves the database to the hosts.
 const REST_PER_WORK: u32 = 3;
+/// It may only have been waiting, as for a backup.
+const MAX_REST: Duration = Duration::from_secs(10);
 const BACKUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_ORPHAN_INTERVAL: Duration = Duration::from_secs(86_400);
 
 async fn more_after(began: Instant) -> Chore {
-    tokio::time::sleep(began.elapsed() * REST_PER_WORK).await;
+    tokio::time::sleep((began.elapsed() * REST_PER_WORK).min(MAX_REST)).await;
     Ok(Pass::More)
 }
 
@@ -69,15 +71,18 @@ impl Janitor {
         self.delete_all(&objects).await?;
         let released = self.store.release_inputs().await?;
         let checked = self.store.delete_unused_files(retention.unused_files.as_secs_f64()).await?;
-        self.wait_for_backups().await?;
         let delete = |sha256, before| async move {
-            // One may have begun since, and an upload of this file must not have to wait for it.
+            // An upload of this file would have to wait too.
             if self.store.is_being_backed_up().await? {
-                return Err(Status::unavailable("a backup has begun"));
+                return Err(Status::aborted("a backup is being taken"));
             }
             Ok::<_, Status>(self.files.delete_older(&input_key(&sha256), before).await?)
         };
-        let emptied = self.store.empty_trash(delete).await?;
+        let emptied = self
+            .store
+            .empty_trash(delete)
+            .await
+            .or_else(|status| if status.code() == tonic::Code::Aborted { Ok(false) } else { Err(status) })?;
         if jobs > 0 || released || checked || emptied { more_after(began).await } else { Ok(Pass::Finished) }
     }
 

@@ -19,12 +19,12 @@ mod project;
 mod publish;
 mod queue;
 mod report;
-mod source;
+
 mod submit;
 mod validator;
 
 use std::{
-    io::{Read, Write},
+    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -157,13 +157,8 @@ fn mask<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>) -> Option<prost_t
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(decoded(file)));
+    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(muster_jobs::decoded(file)));
     text.with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Without its byte-order mark, and in UTF-8 if that mark says UTF-16.
-fn decoded(bytes: impl Read) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 /// Muster's folder under an XDG base directory.

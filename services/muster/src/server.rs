@@ -7,10 +7,11 @@ mod migrate;
 mod settings;
 pub mod up;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
+
 pub use migrate::Migrate;
 use muster_runtime::{
     server::{Services, stop_on_signal},
@@ -91,6 +92,9 @@ async fn start(
     tuning: &Tuning,
     listeners: Listeners,
 ) -> anyhow::Result<Running> {
+    // The usual soft limit of 1,024 open files is far below the connections that a gateway allows.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let Listeners { grpc, mut http, mut api } = listeners;
     let mut running = Running { outer: Default::default(), inner: Default::default(), readiness: None, store: None };
     let (outer, stop) = &mut running.outer;
@@ -102,7 +106,7 @@ async fn start(
         let mut add = || -> anyhow::Result<()> {
             match role {
                 Role::Gateway => {
-                    let router = muster_gateway::router(muster_gateway::Settings {
+                    let gateway = muster_gateway::Settings {
                         scheduler: parts.peer(Role::Scheduler)?,
                         api: parts.peer(Role::Api)?,
                         files: parts.files()?,
@@ -110,11 +114,14 @@ async fn start(
                         presigner: parts.presigner()?,
                         trusted_proxies: tuning.trusted_proxies.clone(),
                         max_requests,
+                        log_ins_per_hour: tuning.log_ins_per_hour,
+                        sign_ups_per_hour: tuning.sign_ups_per_hour,
+                    };
+                    let serving = muster_gateway::serve(gateway, http.take().context("no listener")?, stop.clone());
+                    outer.spawn(async {
+                        serving.await;
+                        Ok(())
                     });
-                    let listener = http.take().context("no listener")?.tap_io(|socket| drop(socket.set_nodelay(true)));
-                    let server = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
-                        .with_graceful_shutdown(stop.clone().cancelled_owned());
-                    outer.spawn(async { Ok(server.await?) });
                 }
                 Role::Api => {
                     let (mut public, portal) = muster_api::start(muster_api::Settings {
@@ -181,21 +188,20 @@ impl Running {
         // A later outage does not count: a replica that can say "come back later" is better than none.
         let starting = async {
             if let Some(store) = &self.store {
-                while let Err(error) = store.ping().await {
-                    tracing::warn!("waiting for Postgres, and for `muster migrate`: {}", muster_runtime::chain(error));
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
+                migrate::wait_for_tables(store, Duration::MAX, muster_store::Tables::are_usable).await?;
             }
             set_ready(true).await;
+            anyhow::Ok(())
         };
         let serving = async {
-            stop.run_until_cancelled(starting).await;
+            stop.run_until_cancelled(starting).await.transpose()?;
             stop.cancelled().await;
             set_ready(false).await;
             tokio::time::sleep(delay).await;
+            anyhow::Ok(())
         };
         tokio::select! {
-            () = serving => {}
+            served = serving => served?,
             Some(ended) = self.outer.0.join_next() => ended??,
             Some(ended) = self.inner.0.join_next() => ended??,
         }

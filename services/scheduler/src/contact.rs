@@ -26,8 +26,7 @@ impl Scheduler {
         let (mut caller, assigned) = self.identify(&request, &info).await?;
         let (view, facts) =
             (self.catalogue.at(&self.store, caller.generation).await?, self.facts.get(&self.store).await?);
-        let (dossier, mut memo, now) =
-            (caller.take_dossier(), std::mem::take(&mut caller.host.memo.0), muster_runtime::unix_time());
+        let (dossier, mut memo, now) = (caller.take_dossier(), std::mem::take(&mut caller.host.memo.0), caller.now);
         let (host, policy) = (
             Applicant::new((&info, &room, &dossier), (&view, &view.rulebook, &facts), rand::random()),
             &view.rulebook.policy,
@@ -75,7 +74,7 @@ impl Scheduler {
         if refusal.is_none() {
             let changed = if replaced_key.is_some() { books.kept.clone() } else { news(News::Extended) };
             self.refresh(&Vec::from_iter(changed.iter().map(|task| task.id)), &mut work).await?;
-            refusal = host.admit(now - memo.time).err();
+            refusal = host.admit((now - memo.time).max(0.0)).err();
         }
         if refusal.is_none() {
             self.resend(if asked { &books.lost } else { &[] }, &mut work).await?;
@@ -90,7 +89,7 @@ impl Scheduler {
             volunteer: caller.volunteer,
             host: caller.host.id,
             team: caller.team,
-            sequence: if assigned { 0 } else { request.sequence },
+            sequence: if assigned { 0 } else { request.sequence.max(caller.host.sequence) },
             turn: (caller.host.turn, caller.host.turn),
             memo: None,
             reports,

@@ -13,7 +13,7 @@ impl Scheduler {
         let claimed = HostId(request.host_id);
         let mut caller = self.caller(&request.account_key, claimed).await?;
         // A count that steps back means two machines share one state file. Each needs its own record.
-        let assigned = caller.host.id == HostId(0) || request.sequence < caller.host.sequence;
+        let assigned = caller.host.id == HostId(0) || (0..caller.host.sequence).contains(&request.sequence);
         if assigned {
             // Finding it by CPID gives a host its tasks back after a lost first reply or a detach.
             let id = self.store.find_or_add_host(caller.volunteer, claimed, info).await?;

@@ -19,7 +19,7 @@ use std::{sync::Arc, time::Duration};
 use muster_cache::Cache;
 use muster_proto::{
     AdvanceRequest, CheckOutputRequest, CheckOutputResponse, ContactRequest, ContactResponse, FreezeOutputsRequest,
-    FreezeOutputsResponse,
+    FreezeOutputsResponse, PulseRequest, PulseResponse,
     scheduler_service_server::{SchedulerService, SchedulerServiceServer},
     stub,
     transitioner_service_client::TransitionerServiceClient,
@@ -98,5 +98,10 @@ impl SchedulerService for Scheduler {
     ) -> Result<Response<FreezeOutputsResponse>, Status> {
         let outcomes = outputs::freeze(&self.store, request.into_inner().outputs).await?;
         Ok(Response::new(FreezeOutputsResponse { outcomes: outcomes.into_iter().map(i32::from).collect() }))
+    }
+
+    async fn pulse(&self, _: Request<PulseRequest>) -> Result<Response<PulseResponse>, Status> {
+        self.store.pulse().await?;
+        Ok(Response::new(PulseResponse {}))
     }
 }

@@ -8,14 +8,18 @@ use tonic::Status;
 pub async fn check(store: &Store, name: &str) -> Result<CheckOutputResponse, Status> {
     let Ok(name) = name.parse() else { return Ok(CheckOutputResponse::default()) };
     let state = store.output_state(name).await?;
+    if state.frozen.is_some() {
+        store.await_standby().await?;
+    }
     Ok(CheckOutputResponse { expected: state.expected, frozen: state.frozen.map(|(digest, _)| digest.into()) })
 }
 
 pub async fn freeze(store: &Store, received: Vec<ReceivedOutput>) -> Result<Vec<FreezeOutcome>, Status> {
     let outputs: Option<Vec<_>> = received.into_iter().map(stored_form).collect();
     let outputs = outputs.ok_or_else(|| Status::invalid_argument("an output lacks its name, digest or place"))?;
-    let mut outcomes = Vec::with_capacity(outputs.len());
+    let (mut outcomes, mut has_repeats) = (Vec::with_capacity(outputs.len()), false);
     for ((name, output), stored) in outputs.iter().zip(store.freeze_outputs(&outputs).await?) {
+        has_repeats |= !stored;
         outcomes.push(if stored {
             FreezeOutcome::Frozen
         } else {
@@ -26,6 +30,9 @@ pub async fn freeze(store: &Store, received: Vec<ReceivedOutput>) -> Result<Vec<
                 Some(_) => FreezeOutcome::Frozen,
             }
         });
+    }
+    if has_repeats {
+        store.await_standby().await?;
     }
     Ok(outcomes)
 }

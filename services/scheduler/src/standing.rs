@@ -19,6 +19,8 @@ use muster_store::{
 use tonic::Status;
 
 const MIN_LIFETIME: Duration = Duration::from_secs(1);
+/// A reading may have been slow only because it was held up.
+const MAX_LIFETIME: Duration = Duration::from_secs(20);
 /// Reading the charges takes at most one part in this many of the time.
 const LIFETIME_PER_READ_TIME: u32 = 200;
 
@@ -51,7 +53,9 @@ impl Standing {
     /// Whether it will do for a search that began at `asked`.
     pub fn is_fresh(&self, view: &View, asked: Instant) -> bool {
         let Some((at, took)) = self.read.filter(|_| self.view.generation >= view.generation) else { return false };
-        at >= asked || !view.tree.is_limited() && at.elapsed() < MIN_LIFETIME.max(took * LIFETIME_PER_READ_TIME)
+        at >= asked
+            || !view.tree.is_limited()
+                && at.elapsed() < (took * LIFETIME_PER_READ_TIME).clamp(MIN_LIFETIME, MAX_LIFETIME)
     }
 
     fn book(&self, ledger: &Ledger, charges: &[Charge]) -> Book {

@@ -92,9 +92,12 @@ impl TransitionerService for Transitioner {
 
 impl Engine {
     async fn sweep(self: Arc<Self>) -> Result<Pass, Status> {
+        let excusing = self.store.excuse_outage(SWEEP_LIMIT).await?;
         let mut ids = self.store.time_out(SWEEP_LIMIT).await?;
         ids.extend(self.store.lease_overdue(SWEEP_LIMIT).await?);
-        self.advance_or_put_off(&ids, Pace::Quick).await.map(|()| Pass::after(ids.len(), SWEEP_LIMIT))
+        self.advance_or_put_off(&ids, Pace::Quick)
+            .await
+            .map(|()| if excusing { Pass::More } else { Pass::after(ids.len(), SWEEP_LIMIT) })
     }
 
     async fn advance_or_put_off(self: &Arc<Self>, ids: &[WorkunitId], pace: Pace) -> Result<(), Status> {

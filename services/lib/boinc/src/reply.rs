@@ -139,3 +139,83 @@ fn message(xml: &mut Xml, priority: &str, text: &str) {
     xml.text(text);
     xml.markup("</message>\n");
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::{Account, Task, TaskGroup, Usage};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::scan::{Element, Malformed, Scanner};
+
+    struct NoLinks;
+
+    impl Links for NoLinks {
+        fn download(&self, _: &FileDigest) -> impl Display {
+            ""
+        }
+
+        fn upload(&self, _: &str, _: u64, _: i64) -> impl Display {
+            ""
+        }
+    }
+
+    /// Each leaf's name and text, in order.
+    fn leaves(parent: Element, found: &mut Vec<(String, String)>) -> Result<(), Malformed> {
+        const PARENTS: [&str; 8] = [
+            "app",
+            "app_version",
+            "project_preferences",
+            "project_specific",
+            "result",
+            "result_abort",
+            "result_ack",
+            "workunit",
+        ];
+        parent.children(|child| match String::from_utf8_lossy(child.name) {
+            name if PARENTS.contains(&&*name) => leaves(child, found),
+            name => child.text().map(|text| found.push((name.into(), text))),
+        })
+    }
+
+    fn read_back(text: &str) -> Vec<(String, String)> {
+        let own = || text.to_owned();
+        let usage = Some(Usage { command_line: own(), ..Usage::default() });
+        let task = Task { name: own(), workunit_name: own(), ..Task::default() };
+        let reply = ContactResponse {
+            project_name: own(),
+            venue: own(),
+            messages: vec![own()],
+            notices: vec![own()],
+            acknowledged: vec![own()],
+            abort: vec![own()],
+            delete_files: vec![own()],
+            account: Some(Account { name: own(), team_name: own(), ..Account::default() }),
+            preferences: Some(Preferences { values: [("value".into(), own())].into(), ..Preferences::default() }),
+            work: vec![TaskGroup {
+                app: own(),
+                platform: own(),
+                plan_class: own(),
+                usage,
+                tasks: vec![task],
+                ..TaskGroup::default()
+            }],
+            ..ContactResponse::default()
+        };
+        let (xml, mut found) = (render(&reply, &NoLinks), Vec::new());
+        leaves(Scanner::new(xml.as_bytes()).root("scheduler_reply").unwrap(), &mut found).unwrap();
+        found
+    }
+
+    proptest! {
+        #![proptest_config(muster_model::seeded())]
+
+        #[test]
+        fn every_text_of_a_reply_reads_back_in_its_place(text in r#"x([<>&"' \n]|</?(name|result|message|scheduler_reply)>|&amp;|\]\]>|\PC){0,30}x"#) {
+            let mut want = read_back("plain");
+            prop_assert!(want.iter().filter(|(_, value)| value == "plain").count() > 20);
+            want.iter_mut().filter(|(_, value)| value == "plain").for_each(|(_, value)| value.clone_from(&text));
+            prop_assert_eq!(read_back(&text), want);
+        }
+    }
+}

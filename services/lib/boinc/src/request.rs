@@ -24,18 +24,43 @@ const MAX_STDERR_BYTES: usize = 64 << 10;
 const FILES_UPLOADED: i32 = 5;
 
 pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
+    read(body, false)
+}
+
+/// Reads the start of a request that is too long to hold, for the sake of the whole reports in it. It asks for nothing.
+pub fn parse_start(start: &[u8]) -> Result<ContactRequest, Malformed> {
+    let request = read(start, true)?;
+    if request.reports.is_empty() {
+        return Err(Malformed::Missing("result"));
+    }
+    // Trickles are acknowledged all together, and these lists may be incomplete.
+    Ok(ContactRequest {
+        work: Vec::new(),
+        other_tasks: None,
+        trickles: Vec::new(),
+        sticky_files: Vec::new(),
+        ..request
+    })
+}
+
+/// A quick guess, for a server that is too busy to read every request.
+pub fn has_reports(body: &[u8]) -> bool {
+    memchr::memmem::find(body, b"<result>").is_some()
+}
+
+fn read(body: &[u8], is_cut: bool) -> Result<ContactRequest, Malformed> {
     let mut request = ContactRequest::default();
     let (mut host, mut room, mut work) = (HostInfo::default(), HostRoom::default(), WorkRequest::default());
     let mut gpu_work = Vec::new();
     let (mut version, mut no_work, mut deferred) = ([0_u32; 3], false, Vec::new());
-    Scanner::new(body).root("scheduler_request")?.children(|child| {
+    let ending = Scanner::new(body).root("scheduler_request")?.children(|child| {
         match child.name {
             b"authenticator" => request.account_key = child.text()?,
             b"hostid" => request.host_id = child.integer()?,
-            b"rpc_seqno" => request.sequence = child.integer()?,
-            b"core_client_major_version" => version[0] = child.integer()?,
-            b"core_client_minor_version" => version[1] = child.integer()?,
-            b"core_client_release" => version[2] = child.integer()?,
+            b"rpc_seqno" => request.sequence = child.integer_or(-1)?,
+            b"core_client_major_version" => version[0] = child.integer_or(0)?,
+            b"core_client_minor_version" => version[1] = child.integer_or(0)?,
+            b"core_client_release" => version[2] = child.integer_or(0)?,
             b"platform_name" => push(&mut host.platforms, child.text()?, "platform", MAX_PLATFORMS)?,
             b"alt_platform" => push(&mut host.platforms, name_of(child)?, "platform", MAX_PLATFORMS)?,
             b"cpu_req_secs" => work.seconds = child.amount()?,
@@ -70,11 +95,14 @@ pub fn parse(body: &[u8]) -> Result<ContactRequest, Malformed> {
                 let names = &mut request.other_tasks.get_or_insert_default().names;
                 child.children(|task| push(names, name_of(task)?, "other_result", MAX_TASKS))?;
             }
-            b"client_opaque" => drop(child.cdata()?),
+            b"client_opaque" => drop(child.cdata(&[])?),
             _ => child.skip()?,
         }
         Ok(())
-    })?;
+    });
+    if !is_cut {
+        ending?;
+    }
     if request.account_key.is_empty() {
         return Err(Malformed::Missing("authenticator"));
     }
@@ -162,12 +190,12 @@ fn report(result: Element) -> Result<Report, Malformed> {
     result.children(|child| {
         match child.name {
             b"name" => report.name = child.text()?,
-            b"state" => state = child.integer()?,
+            b"state" => state = child.integer_or(0)?,
             // Windows codes may be written unsigned.
-            b"exit_status" => report.exit_status = child.integer::<i64>()? as i32,
+            b"exit_status" => report.exit_status = child.integer_or(-1_i64)? as i32,
             b"final_cpu_time" => report.cpu_seconds = child.amount()?,
             b"final_elapsed_time" => report.elapsed_seconds = child.amount()?,
-            b"stderr_out" => report.stderr = stderr(child.cdata()?),
+            b"stderr_out" => report.stderr = stderr(child.cdata(&[b"</result>", b"<file_info>"])?),
             // A refused upload shows only here: the state and exit status still say success.
             b"file_info" => child.children(|field| match field.name {
                 b"error_msg" => field.text().map(|message| upload_error = Some(message)),
@@ -190,7 +218,8 @@ fn stderr(raw: &[u8]) -> String {
     let text = ["<message>", "</message>", "<stderr_txt>\n", "</stderr_txt>"]
         .iter()
         .fold(text, |text, tag| if text.contains(tag) { text.replacen(tag, "", 1) } else { text });
-    text.trim().to_owned()
+    // Bytes that are not UTF-8 have grown.
+    text[text.ceil_char_boundary(text.len().saturating_sub(MAX_STDERR_BYTES))..].trim().to_owned()
 }
 
 #[cfg(test)]

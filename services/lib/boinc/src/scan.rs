@@ -21,6 +21,9 @@ pub enum Malformed {
 /// Longer text is cut. No field that Muster reads this way needs more.
 const MAX_TEXT_BYTES: usize = 8192;
 
+/// Products of a few of these neither overflow nor underflow, even in single precision.
+const PLAUSIBLE_AMOUNTS: std::ops::RangeInclusive<f64> = 1e-9..=1e21;
+
 pub struct Scanner<'a> {
     rest: &'a [u8],
 }
@@ -55,13 +58,13 @@ impl<'a> Scanner<'a> {
         Some(&after[..end])
     }
 
-    /// All that comes before the first `</name>` that `accept` agrees to.
-    fn until_closed(&mut self, name: &[u8], accept: impl Fn(&[u8]) -> bool) -> Result<&'a [u8], Malformed> {
+    /// All that comes before the first `</name>` that `accept` agrees to, given what is before and after it.
+    fn until_closed(&mut self, name: &[u8], accept: impl Fn(&[u8], &[u8]) -> bool) -> Result<&'a [u8], Malformed> {
         let bytes = self.rest;
         for start in memchr::memchr_iter(b'<', bytes) {
             let after = bytes[start..].strip_prefix(b"</").and_then(|tag| tag.strip_prefix(name)?.strip_prefix(b">"));
             if let Some(rest) = after
-                && accept(&bytes[..start])
+                && accept(&bytes[..start], rest)
             {
                 self.rest = rest;
                 return Ok(&bytes[..start]);
@@ -92,21 +95,25 @@ impl<'a> Element<'_, 'a> {
 
     /// The content, byte for byte.
     pub fn raw(self) -> Result<&'a [u8], Malformed> {
-        if self.empty { Ok(&[]) } else { self.scanner.until_closed(self.name, |_| true) }
+        if self.empty { Ok(&[]) } else { self.scanner.until_closed(self.name, |_, _| true) }
     }
 
     /// The inside of the element's CDATA section, or all its content if it has none.
     /// The client escapes nothing there, not even the element's own closing tag.
-    pub fn cdata(self) -> Result<&'a [u8], Malformed> {
+    /// So the end must also be followed by one of `followers`, if there are any.
+    pub fn cdata(self, followers: &[&[u8]]) -> Result<&'a [u8], Malformed> {
         const OPENER: &[u8] = b"<![CDATA[";
-        let (name, start) = (self.name, self.scanner.rest);
-        let scanner = &mut *self.scanner;
-        let first = Element { scanner, ..self }.raw()?;
+        let Element { name, empty: false, scanner } = self else { return Ok(&[]) };
+        let is_followed = |rest: &[u8]| {
+            followers.is_empty() || followers.iter().any(|next| rest.trim_ascii_start().starts_with(next))
+        };
+        let start = scanner.rest;
+        let first = scanner.until_closed(name, |_, rest| is_followed(rest))?;
         let Some(opener) = memchr::memmem::find(first, OPENER) else { return Ok(first) };
         scanner.rest = &start[opener + OPENER.len()..];
         // The client ends a line after both of the section's markers, which tells its own end from most look-alikes.
         let closer: &[u8] = if scanner.rest.starts_with(b"\n") { b"]]>\n" } else { b"]]>" };
-        let text = scanner.until_closed(name, |text| text.ends_with(closer))?;
+        let text = scanner.until_closed(name, |text, rest| text.ends_with(closer) && is_followed(rest))?;
         Ok(&text[..text.len() - closer.len()])
     }
 
@@ -124,9 +131,14 @@ impl<'a> Element<'_, 'a> {
         parse(self.raw()?).ok_or_else(|| Malformed::NotANumber(printable(name)))
     }
 
-    /// A measurement. Clients pass on `nan`, `inf` and negative figures, which are read as 0: unknown.
+    /// For a field whose being garbled must not cost the host the rest of its request.
+    pub fn integer_or<T: std::str::FromStr>(self, unknown: T) -> Result<T, Malformed> {
+        Ok(parse(self.raw()?).unwrap_or(unknown))
+    }
+
+    /// A measurement. Clients pass on `nan`, `inf` and absurd figures, which are read as 0: unknown.
     pub fn amount(self) -> Result<f64, Malformed> {
-        Ok(parse(self.raw()?).filter(|amount: &f64| amount.is_finite() && *amount > 0.0).unwrap_or(0.0))
+        Ok(parse(self.raw()?).filter(|amount| PLAUSIBLE_AMOUNTS.contains(amount)).unwrap_or(0.0))
     }
 
     pub fn flag(self) -> Result<bool, Malformed> {

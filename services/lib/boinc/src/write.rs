@@ -50,17 +50,22 @@ struct Escaping<'a>(&'a mut String);
 
 impl Write for Escaping<'_> {
     fn write_str(&mut self, mut text: &str) -> fmt::Result {
-        while let Some(at) = text.bytes().position(|byte| matches!(byte, b'<' | b'>' | b'&' | b'"' | b'\0')) {
+        while let Some(at) =
+            text.bytes().position(|byte| matches!(byte, b'<' | b'>' | b'&' | b'"' | 0..=8 | 11 | 12 | 14..=31 | 0xef))
+        {
+            let mark = text[at..].chars().next().expect("it was found there");
+            let mut kept = [0; 4];
             self.0.push_str(&text[..at]);
-            self.0.push_str(match text.as_bytes()[at] {
-                b'<' => "&lt;",
-                b'>' => "&gt;",
-                b'&' => "&amp;",
-                b'"' => "&quot;",
-                // A NUL would end the client's reading.
-                _ => " ",
+            self.0.push_str(match mark {
+                '<' => "&lt;",
+                '>' => "&gt;",
+                '&' => "&amp;",
+                '"' => "&quot;",
+                // XML has no way to write these, and a NUL would end the client's reading.
+                '\0'..' ' | '\u{fffe}' | '\u{ffff}' => " ",
+                _ => mark.encode_utf8(&mut kept),
             });
-            text = &text[at + 1..];
+            text = &text[at + mark.len_utf8()..];
         }
         self.0.push_str(text);
         Ok(())

@@ -3,11 +3,15 @@
 //! Everything here is a hint. Postgres checks each send, and a lane is reloaded when it runs low or has not been
 //! loaded for a few seconds, so stale, lost or flushed entries cost a refill and nothing else.
 
-use std::{fmt::Write, sync::LazyLock, time::Duration};
+use std::{
+    fmt::Write,
+    sync::{Arc, LazyLock, Mutex},
+    time::Duration,
+};
 
 use muster_model::{Bond, Demand, Holder, Lane, LaneId, Track, WorkunitId};
 use redis::{
-    AsyncCommands, Script, Value,
+    AsyncCommands, RedisResult, Script, Value,
     aio::{ConnectionManager, ConnectionManagerConfig},
 };
 
@@ -65,27 +69,48 @@ pub struct Leased {
 }
 
 #[derive(Clone)]
-pub struct Cache(ConnectionManager);
+pub struct Cache {
+    client: redis::Client,
+    connection: Arc<Mutex<ConnectionManager>>,
+}
+
+fn connect(client: redis::Client) -> RedisResult<ConnectionManager> {
+    let config = ConnectionManagerConfig::new()
+        .set_number_of_retries(0)
+        .set_connection_timeout(Some(Duration::from_secs(1)))
+        .set_response_timeout(Some(Duration::from_secs(2)));
+    ConnectionManager::new_lazy_with_config(client, config)
+}
 
 impl Cache {
     /// Connects when first used, and again after any failure.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let config = ConnectionManagerConfig::new()
-            .set_number_of_retries(0)
-            .set_connection_timeout(Some(Duration::from_secs(1)))
-            .set_response_timeout(Some(Duration::from_secs(2)));
-        Ok(Self(ConnectionManager::new_lazy_with_config(redis::Client::open(url)?, config)?))
+        let client = redis::Client::open(url)?;
+        Ok(Self { connection: Arc::new(Mutex::new(connect(client.clone())?)), client })
+    }
+
+    fn connection(&self) -> ConnectionManager {
+        self.connection.lock().expect("no holder panics").clone()
+    }
+
+    /// The driver would keep a connection to a server that has vanished or been demoted.
+    fn checked<T>(&self, outcome: RedisResult<T>) -> Result<T, Error> {
+        if outcome.as_ref().is_err_and(|error| error.is_timeout() || error.code() == Some("READONLY")) {
+            *self.connection.lock().expect("no holder panics") = connect(self.client.clone())?;
+        }
+        Ok(outcome?)
     }
 
     pub async fn directory(&self) -> Result<Directory, Error> {
-        let (version, lanes): (Option<String>, Vec<String>) =
-            redis::pipe().atomic().get(key("version")).hvals(key("lanes")).query_async(&mut self.0.clone()).await?;
+        let (version, lanes): (Option<String>, Vec<String>) = self.checked(
+            redis::pipe().atomic().get(key("version")).hvals(key("lanes")).query_async(&mut self.connection()).await,
+        )?;
         let lanes = lanes.iter().map(|lane| serde_json::from_str(lane)).collect::<Result<_, _>>()?;
         Ok(Directory { version: version.unwrap_or_default(), lanes })
     }
 
     pub async fn open_lanes(&self) -> Result<Vec<LaneId>, Error> {
-        let ids: Vec<i64> = self.0.clone().hkeys(key("lanes")).await?;
+        let ids: Vec<i64> = self.checked(self.connection().hkeys(key("lanes")).await)?;
         Ok(ids.into_iter().map(LaneId).collect())
     }
 
@@ -98,12 +123,12 @@ impl Cache {
         for lane in lanes {
             calls.zcard(key(&format!("lane:{}", lane.id)));
         }
-        Ok(calls.query_async(&mut self.0.clone()).await?)
+        Ok(self.checked(calls.query_async(&mut self.connection()).await)?)
     }
 
     /// Declares the directory complete, after a start or a flush.
     pub async fn mark_rebuilt(&self) -> Result<(), Error> {
-        Ok(self.0.clone().set_nx(key("version"), rand::random::<u64>()).await?)
+        Ok(self.checked(self.connection().set_nx(key("version"), rand::random::<u64>()).await)?)
     }
 
     /// Replaces a lane's entries with `head`, which has up to `depth` of each track, one track after another.
@@ -119,12 +144,14 @@ impl Cache {
             demand.holders.iter().for_each(|holder| write!(entry, "{holder},").expect("a string accepts any text"));
             call.arg(0).arg(entry);
         }
-        Ok(call.invoke_async(&mut self.0.clone()).await?)
+        Ok(self.checked(call.invoke_async(&mut self.connection()).await)?)
     }
 
     pub async fn close(&self, lane: LaneId) -> Result<(), Error> {
         let mut call = FILL.prepare_invoke();
-        Ok(call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.0).arg("").invoke_async(&mut self.0.clone()).await?)
+        Ok(self.checked(
+            call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.0).arg("").invoke_async(&mut self.connection()).await,
+        )?)
     }
 
     /// Gives a lease for each wish. Gives `None`, and takes nothing, unless the directory is complete and still at `version`.
@@ -143,7 +170,7 @@ impl Cache {
                 .arg(wish.bond.0)
                 .arg(wish.trusted);
         }
-        let mut reply = call.invoke_async::<Vec<Value>>(&mut self.0.clone()).await?.into_iter();
+        let mut reply = self.checked(call.invoke_async::<Vec<Value>>(&mut self.connection()).await)?.into_iter();
         let current: String = redis::from_redis_value(reply.next().unwrap_or(Value::Nil))?;
         if current.is_empty() || current != version {
             return Ok(None);

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `inputs/XX/SHA256` | a program or an input |
 //! | `outputs/XX/NAME.RANDOM` | an output. Each upload has its own key, so none can change what another wrote |
-//! | `partial/NAME/OFFSET` | a piece of an unfinished upload. It may be deleted at any time |
+//! | `partial/NAME/START-END` | a piece of an unfinished upload. It may be deleted at any time |
 //! | `archive/BATCH/JOB.jsonl.gz` | the history of a stretch of a purged batch, from that job on |
 
 mod partial;
@@ -22,6 +22,9 @@ use object_store::{
 pub use partial::Partial;
 pub use s3::Presigner;
 use tokio::io::AsyncWriteExt;
+
+/// The smallest part that S3 takes. Its 10,000 parts then allow a file of 48 GiB.
+const PART_BYTES: usize = 5 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -175,7 +178,7 @@ impl Files {
 
     /// Begins a file that goes to `key` if it turns out to be large.
     pub fn receive(&self, key: &str) -> Incoming {
-        let writer = BufWriter::new(self.store.clone(), key.into()).with_max_concurrency(2);
+        let writer = BufWriter::with_capacity(self.store.clone(), key.into(), PART_BYTES).with_max_concurrency(2);
         Incoming { hasher: Hasher::default(), small: Vec::new(), writer }
     }
 }

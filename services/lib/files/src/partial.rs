@@ -1,48 +1,79 @@
-//! What has arrived of an unfinished upload, kept as immutable pieces so that any replica can resume it.
+//! What has arrived of an upload, kept as immutable pieces so that any replica can resume it.
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, path::Path};
+use object_store::{ObjectStore, ObjectStoreExt, path::Path};
 
-use crate::{Files, Incoming, Result};
-
-/// The most that a crash of the receiver makes a client send again.
-const PIECE_BYTES: u64 = 4 << 20;
+use crate::{Error, Files, Incoming, Result};
 
 pub struct Partial {
     files: Files,
     folder: Path,
-    /// Start, end and key, by start. Pieces from attempts that ran side by side may overlap.
+    /// Start, end and key. Pieces from attempts that ran side by side may overlap.
     pieces: Vec<(u64, u64, Path)>,
-    /// Follows the stored pieces.
-    pending: Vec<Bytes>,
-    pending_bytes: u64,
+    held: u64,
+    /// Follows the bytes that are held.
+    pending: Vec<u8>,
 }
 
 impl Partial {
+    /// For a file that is never resumed.
+    pub fn new(files: &Files, name: &str) -> Self {
+        Self {
+            files: files.clone(),
+            folder: Path::from_iter(["partial", name]),
+            pieces: Vec::new(),
+            held: 0,
+            pending: Vec::new(),
+        }
+    }
+
     pub async fn open(files: &Files, name: &str) -> Result<Self> {
-        let folder = Path::from_iter(["partial", name]);
-        let stored: Vec<_> = files.store.list(Some(&folder)).try_collect().await?;
-        let mut pieces: Vec<(u64, u64, Path)> = stored
-            .into_iter()
-            .filter_map(|piece| {
-                let start = piece.location.filename()?.parse().ok()?;
-                Some((start, start + piece.size, piece.location))
-            })
-            .collect();
-        pieces.sort();
-        Ok(Self { files: files.clone(), folder, pieces, pending: Vec::new(), pending_bytes: 0 })
+        let mut partial = Self::new(files, name);
+        let stored: Vec<_> = files.store.list(Some(&partial.folder)).try_collect().await?;
+        partial.pieces.extend(stored.into_iter().filter_map(|piece| {
+            let start = piece.location.filename()?.split_once('-')?.0.parse().ok()?;
+            Some((start, start + piece.size, piece.location))
+        }));
+        partial.pieces.sort();
+        partial.held = partial
+            .pieces
+            .iter()
+            .fold(0, |reach, &(start, end, _)| if start <= reach { reach.max(end) } else { reach });
+        Ok(partial)
     }
 
     /// How many bytes are stored, from the start and without a gap.
     pub fn held(&self) -> u64 {
-        self.pieces.iter().fold(0, |reach, &(start, end, _)| if start <= reach { reach.max(end) } else { reach })
+        self.held
     }
 
-    /// Feeds the first `length` bytes, which must be held, to a new `incoming`.
-    pub async fn replay(&self, length: u64, incoming: &mut Incoming) -> Result<()> {
+    /// How many more are only in memory.
+    pub fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Takes note of `data`, which lies at `offset`, apart from what is known already.
+    pub fn append(&mut self, offset: u64, data: &[u8]) {
+        let known = (self.held + self.pending.len() as u64).saturating_sub(offset).min(data.len() as u64);
+        self.pending.extend_from_slice(&data[known as usize..]);
+    }
+
+    pub async fn save(&mut self) -> Result<()> {
+        let (start, end) = (self.held, self.held + self.pending.len() as u64);
+        if end > start {
+            let key = self.folder.clone().join(format!("{start}-{end}"));
+            self.files.store.put(&key, std::mem::take(&mut self.pending).into()).await?;
+            self.pieces.insert(self.pieces.partition_point(|piece| piece.0 <= start), (start, end, key));
+            self.held = end;
+        }
+        Ok(())
+    }
+
+    /// Feeds all that has arrived to a new `incoming`.
+    pub async fn replay(&mut self, incoming: &mut Incoming) -> Result<()> {
         for (start, end, key) in &self.pieces {
-            let (from, to) = (incoming.size(), length.min(*end));
+            let (from, to) = (incoming.size(), self.held.min(*end));
             if (*start..to).contains(&from) {
                 let mut data = self.files.read_path(key, from - start..to - start).await?;
                 while let Some(data) = data.try_next().await? {
@@ -50,26 +81,10 @@ impl Partial {
                 }
             }
         }
-        Ok(())
-    }
-
-    /// Takes note of `data`, which lies at `offset`, apart from what is held already.
-    pub async fn append(&mut self, offset: u64, data: Bytes) -> Result<()> {
-        let known = (self.held() + self.pending_bytes).saturating_sub(offset).min(data.len() as u64);
-        self.pending_bytes += data.len() as u64 - known;
-        self.pending.push(data.slice(known as usize..));
-        if self.pending_bytes >= PIECE_BYTES || self.pending_bytes == 0 { self.save().await } else { Ok(()) }
-    }
-
-    pub async fn save(&mut self) -> Result<()> {
-        let (start, length) = (self.held(), std::mem::take(&mut self.pending_bytes));
-        let payload = PutPayload::from_iter(self.pending.drain(..));
-        if length > 0 {
-            let key = self.folder.clone().join(start.to_string());
-            self.files.store.put(&key, payload).await?;
-            self.pieces.push((start, start + length, key));
+        if incoming.size() != self.held {
+            return Err(Error::Damaged);
         }
-        Ok(())
+        incoming.write(Bytes::from(std::mem::take(&mut self.pending))).await
     }
 
     /// Another attempt may be doing the same, so a piece that is already gone is no failure.
@@ -90,20 +105,22 @@ mod tests {
     async fn attempts_that_overlap_replay_as_one_file() {
         let directory = tempfile::tempdir().unwrap();
         let files = Files::in_directory(directory.path()).unwrap();
-        let content = Bytes::from_iter((0..9000_u32).map(|n| (n % 251) as u8));
-        for (from, to) in [(0, 3000), (1000, 2000), (2500, 9000)] {
+        let content = Vec::from_iter((0..9000_u32).map(|n| (n % 251) as u8));
+        let mut slow = Partial::open(&files, "out").await.unwrap();
+        for (from, to) in [(0, 3000), (1000, 2000), (2500, 8000)] {
             let mut partial = Partial::open(&files, "out").await.unwrap();
-            partial.append(from as u64, content.slice(from..to)).await.unwrap();
+            partial.append(from as u64, &content[from..to]);
             partial.save().await.unwrap();
         }
+        slow.append(0, &content[..500]);
+        slow.save().await.unwrap();
 
-        let partial = Partial::open(&files, "out").await.unwrap();
-        assert_eq!(partial.held(), 9000);
-        let mut incoming = files.receive("whole");
-        partial.replay(8000, &mut incoming).await.unwrap();
-        assert_eq!(incoming.finish(|_| true).await.unwrap(), Some((Digest::of(&content[..8000]), None)));
-        assert_eq!(files.size("whole").await.unwrap(), 8000);
-
+        let (mut partial, mut incoming) = (Partial::open(&files, "out").await.unwrap(), files.receive("whole"));
+        assert_eq!(partial.held(), 8000);
+        partial.append(7000, &content[7000..]);
+        partial.replay(&mut incoming).await.unwrap();
+        assert_eq!(incoming.finish(|_| true).await.unwrap(), Some((Digest::of(&content), None)));
+        assert_eq!(files.size("whole").await.unwrap(), 9000);
         partial.discard().await;
         assert_eq!(Partial::open(&files, "out").await.unwrap().held(), 0);
     }

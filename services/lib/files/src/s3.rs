@@ -24,7 +24,7 @@ fn bucket_and_prefix(place: &str) -> Result<(AmazonS3Builder, Path)> {
     let builder = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
         // Clients retry by themselves, so an outage is reported soon.
-        .with_retry(RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() })
+        .with_retry(RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(25), ..RetryConfig::default() })
         // A download lasts as long as the slowest volunteer takes, so it is silence that counts as failure.
         .with_config(setting(ClientConfigKey::Timeout), "24h")
         .with_config(setting(ClientConfigKey::ReadTimeout), "30s");

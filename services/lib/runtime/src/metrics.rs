@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    GaugeVec, HistogramVec, IntCounter, IntCounterVec, register_gauge_vec, register_histogram_vec,
-    register_int_counter, register_int_counter_vec,
+    GaugeVec, HistogramVec, IntCounter, IntCounterVec, IntGauge, register_gauge_vec, register_histogram_vec,
+    register_int_counter, register_int_counter_vec, register_int_gauge,
 };
 
 const SECONDS: [f64; 12] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
@@ -31,6 +31,7 @@ metrics! {
         "muster_requests_shed_total", "Requests turned away because too many were under way.", &["kind"]);
     CONTACTS_FAILED: IntCounter = register_int_counter!(
         "muster_contacts_failed_total", "Contacts that no scheduler could handle.");
+    CONTACTS_WAITING: IntGauge = register_int_gauge!("muster_contacts_waiting", "Contacts that wait for a scheduler.");
     TASKS_SENT: IntCounter = register_int_counter!("muster_tasks_sent_total", "Tasks sent to hosts.");
     TASKS_REPORTED: IntCounter = register_int_counter!("muster_tasks_reported_total", "Tasks that hosts have reported.");
     EMPTY_REPLIES: IntCounterVec = register_int_counter_vec!(

@@ -29,7 +29,7 @@ const MIN_RESOLVE_INTERVAL: Duration = Duration::from_millis(250);
 /// A replica that could not be reached is tried last for this long.
 const SUSPICION: Duration = Duration::from_secs(3);
 /// A machine that vanishes closes no connection, so a silent one is asked.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A `host:port`. The host may resolve to many replicas.
 #[derive(Debug, Clone)]
@@ -109,16 +109,23 @@ impl Peer {
         Fut: Future<Output = Result<Response<R>, Status>>,
     {
         let (replicas, mut failure) = (self.in_order().await, None);
+        let deadline = Instant::now() + self.1;
         for (replica, message) in replicas.iter().zip(std::iter::repeat_n(message, replicas.len())) {
             let mut request = Request::new(message);
-            request.set_timeout(self.1);
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
+            request.set_timeout(left);
             request.metadata_mut().insert("authorization", self.0.authorization.clone());
             telemetry::inject(request.metadata_mut());
             match rpc(replica.channel.clone(), request).await {
                 Ok(response) => return Ok(response.into_inner()),
-                // A connection that breaks during a call shows as one of the last two.
-                Err(status) if matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) => {
-                    // Only an error that arose on this side has a cause.
+                // Only an error that arose on this side has a cause. A connection that breaks can show as any code.
+                Err(status)
+                    if status.source().is_some()
+                        || matches!(
+                            status.code(),
+                            Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded
+                        ) =>
+                {
                     if status.source().is_some() {
                         *replica.failed_at.lock().expect("no holder panics") = Some(Instant::now());
                     }
@@ -174,7 +181,9 @@ async fn follow(names: Vec<Address>, tls: Option<ClientTlsConfig>, replicas: Wea
 
 fn endpoint(address: SocketAddr, tls: &Option<ClientTlsConfig>) -> Result<Endpoint, tonic::transport::Error> {
     let endpoint = match tls {
-        Some(tls) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.clone())?,
+        Some(tls) => {
+            Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls.clone().timeout(CONNECT_TIMEOUT))?
+        }
         None => Endpoint::from_shared(format!("http://{address}"))?,
     };
     Ok(endpoint

@@ -21,6 +21,9 @@ use tower::Service;
 
 use crate::{Secret, metrics, shed, telemetry};
 
+/// A caller that has vanished would otherwise keep its streams for ever.
+const PING_INTERVAL: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// Each as `PACKAGE.SERVICE/METHOD`.
 static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     let files = <prost_types::FileDescriptorSet as prost::Message>::decode(muster_proto::DESCRIPTORS)
@@ -118,6 +121,7 @@ impl Services {
             .layer(axum::middleware::from_fn(measure));
         self.tls
             .map_or_else(|| Ok(Server::builder()), |tls| Server::builder().tls_config(tls))?
+            .http2_keepalive_interval(Some(PING_INTERVAL))
             .trace_fn(telemetry::span_of_call)
             .add_routes(routes.into())
             .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stopping)

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-/// A sweep rests this many times as long as its last pass took, so that it stays cheap as the tables grow.
+/// A sweep rests this many times as long as its passes take, so that it stays cheap as the tables grow.
 const REST_PER_WORK: u32 = 50;
-/// But a pass that was merely held up does not put the next one off for longer than this many intervals.
+/// But for no more than this many intervals.
 const MAX_INTERVALS: u32 = 10;
 
 /// What one pass of a sweep left.
@@ -30,6 +30,7 @@ where
 {
     tokio::spawn(async move {
         let (mut failing, failures) = (false, crate::metrics::SWEEP_FAILURES.with_label_values(&[job]));
+        let mut took_before = Duration::ZERO;
         loop {
             let started = std::time::Instant::now();
             let outcome = pass().await.map_err(crate::chain);
@@ -41,7 +42,11 @@ where
             failing = outcome.is_err();
             failures.inc_by(failing.into());
             if outcome != Ok(Pass::More) {
-                tokio::time::sleep((started.elapsed() * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
+                // One slow pass may merely have been held up.
+                let took =
+                    std::mem::replace(&mut took_before, if failing { Duration::ZERO } else { started.elapsed() })
+                        .min(took_before);
+                tokio::time::sleep((took * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
             }
         }
     });

@@ -46,6 +46,8 @@ CREATE TABLE project (
     policy jsonb NOT NULL DEFAULT '{}',
     -- What the janitor has found of hosts' speeds.
     census jsonb NOT NULL DEFAULT '{}',
+    -- The last migration that a program must know to use these tables. One that drops or changes anything raises it.
+    oldest_reader bigint NOT NULL DEFAULT 1,
     -- Rises with every change to the catalogue.
     generation bigint NOT NULL DEFAULT 1
 );
@@ -393,6 +395,17 @@ CREATE TABLE result (
 CREATE INDEX result_held ON result (host_id) WHERE state = 'in_progress';
 -- The second condition is always true. It keeps the planner from answering a search by host from this index.
 CREATE INDEX result_by_deadline ON result (deadline) WHERE state = 'in_progress' AND deadline IS NOT NULL;
+
+-- When a gateway last got through a scheduler to the database.
+CREATE TABLE uptime (seen_at timestamptz NOT NULL);
+INSERT INTO uptime VALUES (now());
+
+-- Outages that are still being added to deadlines, a stretch of hosts at a time.
+CREATE TABLE outage (
+    began timestamptz PRIMARY KEY,
+    ended timestamptz NOT NULL,
+    after_host integer NOT NULL DEFAULT 0
+);
 
 -- The results that have gone wrong, so that they can be found without reading the rest.
 CREATE TABLE failure (

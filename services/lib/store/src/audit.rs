@@ -49,7 +49,7 @@ pub(crate) async fn large_files(snapshot: &mut sqlx::PgConnection) -> Result<Vec
 impl Store {
     /// Reads one snapshot, so a busy server shows no false violations.
     pub async fn audit(&self) -> Result<Audit> {
-        let mut snapshot = self.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        let mut snapshot = self.pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         // Unlike all else, these statements read whole tables.
         let planner = "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on;
             SET LOCAL enable_hashagg = on; SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'";

@@ -52,7 +52,7 @@ impl Store {
 
     /// Waits for any other. `None` if the database holds no project.
     pub async fn dump(&self) -> Result<Option<Dump>> {
-        let mut connection = self.pool.acquire().await?.detach();
+        let mut connection = self.pool().acquire().await?.detach();
         connection.execute("RESET ALL; SET statement_timeout = 0; SET idle_session_timeout = 0; SET DateStyle = ISO; SELECT pg_advisory_lock(2, 0)").await?;
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let Some(schema) = schema::version(&mut connection).await? else { return Ok(None) };
@@ -65,8 +65,8 @@ impl Store {
 
     /// Makes the tables as they were at the backup. The caller has seen that there is no project.
     pub async fn load(&self, outline: &Outline, known: impl Fn(&str) -> bool) -> Result<Load> {
-        schema::MIGRATIONS.run_to(outline.schema, &self.pool).await.map_err(sqlx::Error::from)?;
-        let mut transaction = self.pool.begin().await?;
+        schema::MIGRATIONS.run_to(outline.schema, &self.pool()).await.map_err(sqlx::Error::from)?;
+        let mut transaction = self.pool().begin().await?;
         let mut tables = tables(&mut transaction).await?;
         tables.retain(|table| known(table));
         transaction

@@ -34,7 +34,7 @@ impl Store {
     where
         Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
     {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         let row = statement.fetch_all(&mut *transaction).await?.pop();
         if row.is_some() {
             change.record(&mut transaction).await?;

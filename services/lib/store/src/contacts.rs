@@ -122,7 +122,7 @@ impl Store {
     /// A claim is lost if the workunit wants no more copies, or not from this host. A report is ignored unless its
     /// result is the volunteer's and is still unreported.
     pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Won>> {
-        commit(&mut *self.pool.acquire().await?, contacts).await
+        self.bounded(async { commit(&mut *self.pool().acquire().await?, contacts).await }).await
     }
 
     /// The same, under a lock that every send to a tree with limits takes. `judge` is given the catalogue's generation
@@ -132,7 +132,8 @@ impl Store {
         mut contacts: Vec<ContactWrite>,
         judge: impl FnOnce(i64, &[Charge], &mut [ContactWrite]),
     ) -> Result<Vec<Won>> {
-        let mut transaction = self.pool.begin().await?;
+        self.bounded(async {
+        let mut transaction = self.pool().begin().await?;
         let generation = queues::lock(&mut transaction, queues::Lock::Sends).await?;
         judge(generation, &query_as(queues::CHARGES).fetch_all(&mut *transaction).await?, &mut contacts);
         let won = commit(&mut transaction, &contacts).await?;
@@ -159,6 +160,7 @@ impl Store {
         }
         transaction.commit().await?;
         Ok(won)
+}).await
     }
 
     /// What each of these results is charged, newest first.

@@ -16,14 +16,23 @@ pub enum Error {
     Overlap,
 }
 
+fn has_code(error: &sqlx::Error, prefixes: &[&str]) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+    prefixes.iter().any(|prefix| code.starts_with(prefix))
+}
+
+impl Error {
+    pub(crate) fn spoils_connections(&self) -> bool {
+        matches!(self, Self::Unavailable(cause) if matches!(cause, sqlx::Error::Io(_)) || has_code(cause, &["25006", "57P"]))
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let passing = match &error {
             sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
-            // Connection faults, deadlocks, lack of resources, and shutdown.
-            sqlx::Error::Database(error) => {
-                error.code().is_some_and(|code| ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)))
-            }
+            // Connection faults, a read-only or idle transaction, deadlocks, lack of resources, shutdown, and the disk.
+            sqlx::Error::Database(_) => has_code(&error, &["08", "25006", "25P03", "40", "53", "57", "58"]),
             _ => false,
         };
         if passing { Self::Unavailable(error) } else { Self::Failed(error) }

@@ -26,6 +26,8 @@ pub struct Claim {
 pub struct Caller {
     /// Of the catalogue.
     pub generation: i64,
+    /// Unix time by the database, since replicas' clocks may differ.
+    pub now: f64,
     pub volunteer: VolunteerId,
     pub name: String,
     pub earnings: Option<Earnings>,

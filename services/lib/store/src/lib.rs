@@ -21,7 +21,9 @@ pub mod hosts;
 pub mod jobs;
 pub mod lanes;
 pub mod loading;
+mod outages;
 pub mod outputs;
+mod pool;
 pub mod preferences;
 pub mod purge;
 pub mod queues;
@@ -36,62 +38,27 @@ pub mod transitions;
 pub mod trickles;
 pub mod volunteers;
 
-use std::time::Duration;
-
 pub use error::{Error, Result};
+pub use schema::Tables;
 use sqlx::{
-    ConnectOptions, Executor, FromRow, PgPool, Postgres,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgRow},
+    FromRow, Postgres,
+    postgres::{PgArguments, PgRow},
     query::QueryAs,
 };
 
-/// Plans each statement once, and always as index lookups in nested loops.
-const SESSION_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET enable_seqscan = off; \
-    SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_memoize = off; \
-    SET enable_hashagg = off; SET max_parallel_workers_per_gather = 0";
-
 #[derive(Clone)]
 pub struct Store {
-    pool: PgPool,
+    pools: std::sync::Arc<pool::Pools>,
 }
 
 type Statement<'q, Row> = QueryAs<'q, Postgres, Row, PgArguments>;
 
 impl Store {
-    /// Connections are made as they are needed, so a service can start before its database. No statement runs until
-    /// that has been migrated.
-    pub fn new(url: &str, max_connections: u32) -> Result<Self> {
-        Self::connect(url, max_connections, true)
-    }
-
-    /// For migrations and backups, which take the tables as they find them.
-    pub fn for_upkeep(url: &str) -> Result<Self> {
-        Self::connect(url, 2, false)
-    }
-
-    fn connect(url: &str, max_connections: u32, waits: bool) -> Result<Self> {
-        let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
-        let pool = PgPoolOptions::new()
-            .max_connections(max_connections)
-            .acquire_timeout(Duration::from_secs(5))
-            .test_before_acquire(false)
-            .after_connect(move |connection, _| {
-                Box::pin(async move {
-                    if waits {
-                        schema::wait_until_current(connection).await?;
-                    }
-                    connection.execute(SESSION_SETTINGS).await.map(drop)
-                })
-            })
-            .connect_lazy_with(options);
-        Ok(Self { pool })
-    }
-
     async fn all<Row>(&self, statement: Statement<'_, Row>) -> Result<Vec<Row>>
     where
         Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
     {
-        Ok(statement.fetch_all(&self.pool).await?)
+        self.bounded(async { Ok(statement.fetch_all(&self.pool()).await?) }).await
     }
 
     async fn optional<Row>(&self, statement: Statement<'_, Row>) -> Result<Option<Row>>
@@ -113,6 +80,12 @@ impl Store {
         (T,): for<'r> FromRow<'r, PgRow> + Send + Unpin,
     {
         Ok(self.all(statement).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    /// For an acknowledgement that rests on rows which another call wrote. After a restart they can be visible and not
+    /// yet on the synchronous standby, and only a transaction that writes waits for that.
+    pub async fn await_standby(&self) -> Result<()> {
+        self.execute(sqlx::query_as("SELECT pg_logical_emit_message(true, 'muster', '')")).await
     }
 
     async fn execute(&self, statement: Statement<'_, ()>) -> Result<()> {

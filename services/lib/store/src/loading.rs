@@ -93,12 +93,13 @@ impl Store {
     /// Appends jobs to a batch that is loading or open. Either all have names, which differ, or none has.
     pub async fn add_jobs(&self, batch: BatchId, jobs: &[NewJob], request_id: Option<&str>) -> Result<Loaded> {
         let Some(first) = jobs.first() else { return Ok(Loaded::Yes) };
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         if let Some(id) = request_id {
             let claim =
                 sqlx::query("INSERT INTO batch_append VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(batch).bind(id);
             if claim.execute(&mut *transaction).await?.rows_affected() == 0 {
-                return Ok(Loaded::Yes);
+                drop(transaction);
+                return self.await_standby().await.map(|()| Loaded::Yes);
             }
         }
         let mut uses = BTreeMap::<_, i64>::new();
@@ -132,7 +133,7 @@ impl Store {
     /// Removes a batch if it was never made visible.
     pub async fn discard_batch(&self, batch: BatchId) -> Result<()> {
         // The lock waits out a chunk that is being added, so that the second statement sees its rows.
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         let sql = "DELETE FROM batch WHERE id = $1 AND (state = 'loading') IS TRUE";
         if sqlx::query(sql).bind(batch).execute(&mut *transaction).await?.rows_affected() > 0 {
             let sql =

@@ -93,7 +93,7 @@ impl Store {
         tree: &Tree,
         is_leaf: impl Fn(QueueId) -> bool,
     ) -> Result<Checked<QueueId>> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         lock(&mut transaction, Lock::Admissions).await?;
         let unfinished: Vec<Unfinished> =
             query_as(UNFINISHED).bind(None::<QueueId>).fetch_all(&mut *transaction).await?;
@@ -122,7 +122,7 @@ impl Store {
         (batch, queue): (BatchId, QueueId),
         accept: Option<impl FnOnce(&[Entry]) -> std::result::Result<(), E>>,
     ) -> Result<Checked<Option<E>>> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool().begin().await?;
         if lock(&mut transaction, Lock::Admissions).await? != generation {
             return Ok(Checked::Stale);
         }
@@ -145,18 +145,21 @@ impl Store {
 
     /// Lets in the waiting batches that `choose` picks from all unfinished ones. Gives all that are then initializing.
     pub async fn initialize_batches(&self, choose: impl FnOnce(&[Unfinished]) -> Vec<BatchId>) -> Result<Vec<BatchId>> {
-        let pending = "SELECT id FROM batch WHERE state = 'running' AND admission = $1";
-        if !self.column::<BatchId>(query_as(pending).bind(Admission::Waiting)).await?.is_empty() {
-            let mut transaction = self.pool.begin().await?;
-            lock(&mut transaction, Lock::Admissions).await?;
-            let chosen = choose(&query_as(UNFINISHED).bind(None::<QueueId>).fetch_all(&mut *transaction).await?);
-            sqlx::query("UPDATE batch SET admission = 'initializing' WHERE id = ANY($1)")
-                .bind(chosen)
-                .execute(&mut *transaction)
-                .await?;
-            transaction.commit().await?;
-        }
-        self.column(query_as(pending).bind(Admission::Initializing)).await
+        self.bounded(async {
+            let pending = "SELECT id FROM batch WHERE state = 'running' AND admission = $1";
+            if !self.column::<BatchId>(query_as(pending).bind(Admission::Waiting)).await?.is_empty() {
+                let mut transaction = self.pool().begin().await?;
+                lock(&mut transaction, Lock::Admissions).await?;
+                let chosen = choose(&query_as(UNFINISHED).bind(None::<QueueId>).fetch_all(&mut *transaction).await?);
+                sqlx::query("UPDATE batch SET admission = 'initializing' WHERE id = ANY($1)")
+                    .bind(chosen)
+                    .execute(&mut *transaction)
+                    .await?;
+                transaction.commit().await?;
+            }
+            self.column(query_as(pending).bind(Admission::Initializing)).await
+        })
+        .await
     }
 
     pub async fn mark_running(&self, batches: &[BatchId]) -> Result<()> {

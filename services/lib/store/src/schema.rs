@@ -1,10 +1,10 @@
 //! The version of the tables. A migration must leave them fit for the release before, which runs on during an upgrade.
 
-use std::time::Duration;
+use std::{cmp::Ordering, time::Duration};
 
-use sqlx::{PgConnection, migrate::Migrator, query_scalar};
+use sqlx::{Connection, PgConnection, migrate::Migrator, query_scalar};
 
-use crate::{Result, Store};
+use crate::{Result, Store, pool::CONNECT_TIMEOUT};
 
 pub(crate) static MIGRATIONS: Migrator = sqlx::migrate!();
 
@@ -20,9 +20,41 @@ pub(crate) async fn version(connection: &mut PgConnection) -> sqlx::Result<Optio
     query_scalar("SELECT max(version) FROM _sqlx_migrations, project WHERE success").fetch_one(connection).await
 }
 
+/// How a database's tables stand to this release.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tables {
+    /// There is no project.
+    Missing,
+    Older,
+    Current,
+    /// A later release has migrated them, and left them fit for this one.
+    Newer,
+    TooNew {
+        format: i64,
+        known: i64,
+    },
+}
+
+async fn tables(connection: &mut PgConnection) -> sqlx::Result<Tables> {
+    let (Some(format), known) = (version(connection).await?, latest()) else { return Ok(Tables::Missing) };
+    let oldest_reader: i64 = query_scalar("SELECT oldest_reader FROM project").fetch_one(connection).await?;
+    Ok(match format.cmp(&known) {
+        Ordering::Less => Tables::Older,
+        Ordering::Equal => Tables::Current,
+        Ordering::Greater if oldest_reader <= known => Tables::Newer,
+        Ordering::Greater => Tables::TooNew { format, known },
+    })
+}
+
+impl Tables {
+    pub fn are_usable(self) -> bool {
+        matches!(self, Self::Current | Self::Newer)
+    }
+}
+
 /// The pool gives up on this after its usual time.
 pub(crate) async fn wait_until_current(connection: &mut PgConnection) -> sqlx::Result<()> {
-    while version(connection).await? < Some(latest()) {
+    while !tables(connection).await?.are_usable() {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(())
@@ -30,14 +62,16 @@ pub(crate) async fn wait_until_current(connection: &mut PgConnection) -> sqlx::R
 
 impl Store {
     pub async fn migrate(&self) -> Result<()> {
-        Ok(MIGRATIONS.run(&self.pool).await.map_err(sqlx::Error::from)?)
+        Ok(MIGRATIONS.run(&self.pool()).await.map_err(sqlx::Error::from)?)
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        self.execute(sqlx::query_as("SELECT")).await
-    }
-
-    pub async fn has_project(&self) -> Result<bool> {
-        Ok(version(&mut *self.pool.acquire().await?).await?.is_some())
+    /// Does without the pool, which would hide why it cannot connect.
+    pub async fn tables(&self) -> Result<Tables> {
+        let read = async {
+            let mut connection = PgConnection::connect_with(&self.pools.server).await?;
+            let found = tables(&mut connection).await?;
+            connection.close().await.map(|()| found)
+        };
+        Ok(tokio::time::timeout(CONNECT_TIMEOUT, read).await.map_err(|silence| sqlx::Error::Io(silence.into()))??)
     }
 }

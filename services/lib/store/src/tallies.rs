@@ -7,15 +7,18 @@ use crate::{Result, Store};
 impl Store {
     /// Moves progress deltas into their batches, and marks those that are complete.
     pub async fn fold_progress(&self) -> Result<()> {
-        if self.column::<i32>(query_as("SELECT 1 FROM batch_progress LIMIT 1")).await?.is_empty() {
-            return Ok(());
-        }
-        let mut transaction = self.pool.begin().await?;
-        let (alone,) = query_as("SELECT pg_try_advisory_xact_lock(1, 1)").fetch_one(&mut *transaction).await?;
-        if alone {
-            sqlx::query(include_str!("sql/fold_progress.sql")).execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
+        self.bounded(async {
+            if self.column::<i32>(query_as("SELECT 1 FROM batch_progress LIMIT 1")).await?.is_empty() {
+                return Ok(());
+            }
+            let mut transaction = self.pool().begin().await?;
+            let (alone,) = query_as("SELECT pg_try_advisory_xact_lock(1, 1)").fetch_one(&mut *transaction).await?;
+            if alone {
+                sqlx::query(include_str!("sql/fold_progress.sql")).execute(&mut *transaction).await?;
+            }
+            Ok(transaction.commit().await?)
+        })
+        .await
     }
 
     /// Replaces each batch's usage deltas with their sum, and moves an ended batch's recent work to its submitter.

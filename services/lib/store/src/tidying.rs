@@ -27,7 +27,8 @@ impl Store {
     /// Deletes the next files that no job or version uses, and that nobody has asked after in `grace` seconds.
     /// Says whether there were any to look at.
     pub async fn delete_unused_files(&self, grace: f64) -> Result<bool> {
-        let mut transaction = self.pool.begin().await?;
+        self.bounded(async {
+        let mut transaction = self.pool().begin().await?;
         let sql = "DELETE FROM file_check WHERE id = (
                 SELECT id FROM file_check WHERE held_at < now() - $1 * interval '1 second' ORDER BY held_at LIMIT 1 FOR UPDATE SKIP LOCKED
             ) RETURNING sha256s";
@@ -53,6 +54,7 @@ impl Store {
             INSERT INTO trash (sha256) SELECT sha256 FROM gone WHERE is_large ON CONFLICT DO NOTHING";
         sqlx::query(sql).bind(&files).bind(grace).execute(&mut *transaction).await?;
         Ok(transaction.commit().await.map(|()| true)?)
+}).await
     }
 
     /// Has `delete` remove the object of one file in the trash, unless it was written after the given Unix time.
@@ -66,7 +68,11 @@ impl Store {
     {
         let sql = "DELETE FROM trash WHERE sha256 = (SELECT sha256 FROM trash LIMIT 1 FOR UPDATE SKIP LOCKED)
             RETURNING sha256, date_part('epoch', written_before), EXISTS (SELECT FROM file WHERE sha256 = trash.sha256)";
-        let mut transaction = self.pool.begin().await.map_err(crate::Error::from)?;
+        let mut transaction = self
+            .pool()
+            .begin_with("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5min'")
+            .await
+            .map_err(crate::Error::from)?;
         let found = query_as(sql).fetch_optional(&mut *transaction).await.map_err(crate::Error::from)?;
         if let Some((sha256, written_before, false)) = found {
             delete(sha256, written_before).await?;

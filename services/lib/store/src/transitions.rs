@@ -84,7 +84,10 @@ pub struct Transition {
 impl Store {
     /// Ends up to `limit` results that are past their deadline, and gives their workunits.
     pub async fn time_out(&self, limit: usize) -> Result<Vec<WorkunitId>> {
-        self.column(query_as(include_str!("sql/time_out.sql")).bind(limit as i64)).await
+        self.column(
+            query_as(include_str!("sql/time_out.sql")).bind(limit as i64).bind(crate::outages::MAX_SILENCE_SECONDS),
+        )
+        .await
     }
 
     /// Leases workunits that no call has dealt with. Each lease is twice as long as the last, up to about two minutes.

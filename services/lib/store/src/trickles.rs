@@ -18,7 +18,7 @@ pub struct Received {
 }
 
 impl Store {
-    /// Keeps, once each, those that are from the volunteer's own unreported tasks.
+    /// Keeps, once each, those that are from the volunteer's own unreported tasks, until a task has 10,000.
     pub async fn add_trickles(&self, volunteer: VolunteerId, trickles: &[(TaskName, &Trickle)]) -> Result<()> {
         let sql = "INSERT INTO trickle_up (result_id, batch_id, sent, due, variety, text)
             SELECT result_id, batch_id, sent, variety = 'runtime', variety, text
@@ -27,6 +27,8 @@ impl Store {
                 SELECT batch_id FROM result WHERE id = result_id AND nonce = new.nonce AND volunteer_id = $1 AND reported_at IS NULL OFFSET 0
             ) AS result
             WHERE (SELECT state <> 'purged' FROM batch WHERE id = batch_id)
+                AND NOT EXISTS (SELECT FROM trickle_up WHERE result_id = new.result_id OFFSET 9999)
+           
             ORDER BY sent, result_id
             ON CONFLICT DO NOTHING";
         let statement = query_as(sql)

@@ -1,5 +1,6 @@
 //! `muster app`.
 
+use muster_jobs::units::runtime;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Output,
-    app_settings::{Settings, runtime},
+    app_settings::Settings,
     fleet::per_day,
     output::{Limit, list, table, word},
     publish::{Build, Signing},

@@ -1,9 +1,10 @@
 //! The flags that say where an app's jobs run, what they earn, and who is handed them.
 
+use muster_jobs::units::{Size, Span, seconds};
 use muster_proto::{Assimilation, CreditMode, CreditRule, Placement, Redundancy};
 use serde::Deserialize;
 
-use super::app_settings::{Size, Span, overlay, seconds};
+use super::app_settings::overlay;
 
 #[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,5 +1,6 @@
 //! `muster batch`.
 
+use muster_jobs::{Source, units::Span};
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
@@ -13,13 +14,9 @@ use serde_json::json;
 use tonic::Code;
 
 use super::{
-    Api, Output,
-    app_settings::Span,
-    fetch, mask,
+    Api, Output, fetch, mask,
     output::{Limit, inert, list},
-    report,
-    source::Source,
-    submit,
+    report, submit,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

@@ -1,11 +1,12 @@
 //! `muster account prefs`.
 
+use muster_jobs::named_value;
 use std::collections::BTreeMap;
 
 use muster_proto::{GetPreferencesRequest, Preferences, SetPreferencesRequest};
 use serde_json::json;
 
-use super::{Api, Output, source::named_value};
+use super::{Api, Output};
 
 /// A list that is given with no items is emptied.
 #[derive(clap::Args)]

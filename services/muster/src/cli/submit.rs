@@ -1,5 +1,6 @@
 //! `muster submit`, and appending to an open batch. Jobs are read, staged and sent a stretch at a time.
 
+use muster_jobs::{Draft, Source};
 use std::{
     fs::{self, File},
     io::Write,
@@ -14,11 +15,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{
-    Api, LocalFile, Output, app, batch, report,
-    source::{Draft, Source},
-    upload_missing, user_folder,
-};
+use super::{Api, LocalFile, Output, app, batch, report, upload_missing, user_folder};
 
 const JOBS_PER_MESSAGE: usize = 5000;
 const BYTES_PER_MESSAGE: usize = 2 << 20;

@@ -1,5 +1,6 @@
 //! `muster validator`, and the flags that choose an app's validator.
 
+use muster_jobs::units::{Span, seconds};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -9,10 +10,7 @@ use muster_validator::Examiner;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    Options, app,
-    app_settings::{Span, overlay, seconds},
-};
+use super::{Options, app, app_settings::overlay};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -82,7 +82,7 @@ impl Backends {
         format!("redis+unix://{}/redis.sock", self.through(&std::process::id().to_string()))
     }
 
-    async fn start_postgres(&mut self) -> anyhow::Result<()> {
+    pub async fn start_postgres(&mut self) -> anyhow::Result<()> {
         let (folder, version) = (self.through("self"), fs::read_to_string(self.path.join("postgres/PG_VERSION")).ok());
         let programs = postgres_programs(version.as_deref().map(str::trim))?;
         if version.is_none() {
@@ -194,13 +194,17 @@ impl Backends {
         }
     }
 
+    pub async fn stop_postgres(&mut self, signal: Signal) {
+        stop(self.postgres.take(), signal).await;
+    }
+
     pub async fn stop_redis(&mut self) {
         stop(self.redis.take(), Signal::TERM).await;
     }
 
     pub async fn stop(&mut self) {
         self.stop_redis().await;
-        stop(self.postgres.take(), Signal::INT).await;
+        self.stop_postgres(Signal::INT).await;
     }
 }
 

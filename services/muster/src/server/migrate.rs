@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use muster_runtime::Secret;
-use muster_store::Store;
+use muster_store::{Store, Tables};
 use serde_json::json;
 
 use crate::cli::{Output, read_text};
@@ -50,8 +50,8 @@ impl Migrate {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
         let read = |file: &Option<PathBuf>| file.as_deref().map(read_text).transpose();
         let (queues, policy) = (read(&self.queues)?, read(&self.policy)?);
-        let store = reach(&self.database_url, self.wait).await?;
-        self.project.prepare(&self.database_url, &self.url).await?;
+        let (store, tables) = reach(&self.database_url, self.wait).await?;
+        self.project.prepare(&store, tables, &self.url).await?;
         let changes =
             muster_api::declare(store, queues, policy).await.context("the declared queues or policy are refused")?;
         let ready = format!("The database is ready for {}", self.url);
@@ -60,22 +60,35 @@ impl Migrate {
     }
 }
 
-pub async fn reach(database_url: &Secret, patience: Duration) -> anyhow::Result<Store> {
-    let (store, started) =
-        (Store::for_upkeep(database_url.expose()).context("MUSTER_DATABASE_URL is not valid")?, Instant::now());
-    while let Err(error) = store.ping().await {
-        if started.elapsed() > patience {
-            return Err(error).context("cannot reach Postgres");
+pub async fn reach(database_url: &Secret, patience: Duration) -> anyhow::Result<(Store, Tables)> {
+    let store = Store::for_upkeep(database_url.expose()).context("MUSTER_DATABASE_URL is not valid")?;
+    let tables = wait_for_tables(&store, patience, |_| true).await?;
+    Ok((store, tables))
+}
+
+/// Fails at once if a later release has changed them beyond what this one can use.
+pub async fn wait_for_tables(store: &Store, patience: Duration, will_do: fn(Tables) -> bool) -> anyhow::Result<Tables> {
+    let started = Instant::now();
+    loop {
+        match store.tables().await {
+            Ok(Tables::TooNew { format, known }) => anyhow::bail!(
+                "a later release has migrated the database to format {format}, which this one (format {known}) cannot use: \
+                 run that release, or restore a backup from before the upgrade"
+            ),
+            Ok(tables) if will_do(tables) => return Ok(tables),
+            Ok(_) => tracing::warn!("waiting for `muster migrate`"),
+            Err(error) if started.elapsed() > patience => return Err(error).context("cannot reach Postgres"),
+            Err(error) => tracing::warn!("waiting for Postgres: {}", muster_runtime::chain(error)),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    Ok(store)
 }
 
 impl Project {
-    pub async fn prepare(&self, database_url: &Secret, url: &str) -> anyhow::Result<()> {
-        let store = Store::for_upkeep(database_url.expose())?;
-        store.migrate().await.context("cannot migrate the database")?;
+    pub async fn prepare(&self, store: &Store, tables: Tables, url: &str) -> anyhow::Result<()> {
+        if tables != Tables::Newer {
+            store.migrate().await.context("cannot migrate the database")?;
+        }
         let stored = store.set_up_project(self.name.as_deref(), url, self.change_url).await?;
         ensure!(
             stored == url,

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
-    num::NonZeroUsize,
+    num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -67,6 +67,12 @@ pub struct Tuning {
     /// The most requests of one kind under way at once. More are told to come back
     #[arg(long, env = "MUSTER_MAX_REQUESTS", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..1_000_000))]
     pub max_requests: u32,
+    /// The most log-ins that one gateway takes from one address in an hour, all at once if need be
+    #[arg(long, env = "MUSTER_LOG_INS_PER_HOUR", default_value = "3000", value_name = "N")]
+    pub log_ins_per_hour: NonZeroU32,
+    /// The same for new accounts
+    #[arg(long, env = "MUSTER_SIGN_UPS_PER_HOUR", default_value = "500", value_name = "N")]
+    pub sign_ups_per_hour: NonZeroU32,
     /// The addresses or networks of the proxies in front of the gateway, whose X-Forwarded-For is believed
     #[arg(long, env = "MUSTER_TRUSTED_PROXIES", value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
     pub trusted_proxies: Vec<IpNet>,

@@ -6,6 +6,7 @@ use std::{
     io::ErrorKind,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -141,7 +142,9 @@ impl Up {
             saved.url.clone().map_or_else(|| master_url(&format!("http://{}", SocketAddr::new(self.listen, port))), Ok);
         let url = url.map_err(|why| anyhow::anyhow!("pass --url: {why}"))?;
         let database_url = Secret::from(backends.database_url());
-        self.project.prepare(&database_url, &url).await?;
+        let (store, tables) = super::migrate::reach(&database_url, Duration::ZERO).await?;
+        self.project.prepare(&store, tables, &url).await?;
+        drop(store);
         (saved.port, saved.api_port) = (Some(port), Some(api_address.port()));
         saved.save(dir)?;
 
@@ -178,7 +181,7 @@ impl Up {
             format!("Muster is up. Clients attach at {url}\nTo use the command line: set -a; . {env:?}; set +a")
         })?;
         tokio::select! {
-            outcome = running.until(stop, std::time::Duration::ZERO) => outcome,
+            outcome = running.until(stop, Duration::ZERO) => outcome,
             error = backends.supervise() => Err(error),
         }
     }

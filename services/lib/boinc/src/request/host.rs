@@ -8,6 +8,8 @@ use crate::{
 };
 
 const MAX_DEVICES: usize = 16;
+/// It has 32, and goes into an index.
+const MAX_CPID_CHARS: usize = 64;
 const MAX_OWN_VERSIONS: usize = 200;
 const MAX_KEYWORDS: usize = 1000;
 const MIB: f64 = (1 << 20) as f64;
@@ -49,7 +51,7 @@ fn has_engine(docker_version: Element, engine: &mut String) -> Read {
 
 pub fn read_info(info: Element, host: &mut HostInfo, room: &mut HostRoom) -> Read {
     read!(info, |child| {
-        b"host_cpid" => host.cpid = child.text()?,
+        b"host_cpid" => host.cpid = child.text()?.chars().take(MAX_CPID_CHARS).collect(),
         b"domain_name" => host.name = child.text()?,
         b"os_name" => host.os = child.text()?,
         b"os_version" => host.os_version = child.text()?,

@@ -1,5 +1,5 @@
 -- For each (account key, claimed host id): the volunteer, the host if it is theirs, and the results that it holds.
-SELECT (SELECT generation FROM project) AS generation,
+SELECT (SELECT generation FROM project) AS generation, date_part('epoch', now()) AS now,
        coalesce(volunteer.id, 0) AS volunteer,
        coalesce(name, '') AS name,
        beta IS TRUE AS beta_tester,

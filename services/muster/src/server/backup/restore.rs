@@ -87,8 +87,8 @@ impl Restore {
     }
 
     async fn restore(&self, project: Project) -> anyhow::Result<Option<(String, Vec<String>)>> {
-        let store = migrate::reach(&project.database_url, self.wait).await?;
-        if store.has_project().await? {
+        let (store, tables) = migrate::reach(&project.database_url, self.wait).await?;
+        if tables != muster_store::Tables::Missing {
             ensure!(self.if_empty, "there is a project here already: restore to a new folder or an empty database");
             return Ok(None);
         }

@@ -68,7 +68,7 @@ impl Backup {
             fs::set_permissions(folder, fs::Permissions::from_mode(0o700))
                 .with_context(|| format!("cannot make {} private", self.to))?;
         }
-        let store = migrate::reach(&project.database_url, Default::default()).await?;
+        let (store, _) = migrate::reach(&project.database_url, Default::default()).await?;
         let (mut dump, mut written) = (store.dump().await?.context("the database holds no project")?, BTreeMap::new());
         for table in std::mem::take(&mut dump.tables) {
             let rows = BufReader::with_capacity(BUFFER_BYTES, StreamReader::new(dump.rows(&table).await?));

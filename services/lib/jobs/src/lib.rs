@@ -6,6 +6,7 @@ mod json_lines;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod units;
 
 use std::{
     fs::File,
@@ -16,8 +17,6 @@ use std::{
 use anyhow::Context;
 use columns::Columns;
 use muster_proto::{JobTraits, Resources};
-
-use super::decoded;
 
 /// A header must lie within this much of the start.
 const PREVIEW_BYTES: u64 = 64 << 10;
@@ -107,4 +106,14 @@ fn rows<'a>(bytes: impl Read + 'a, columns: Columns<'a>) -> anyhow::Result<Draft
         [b'P', b'K', 3, 4, ..] => anyhow::bail!("this is a workbook or an archive: save the sheet as \"CSV UTF-8\""),
         _ => table::drafts(&preview, whole, columns),
     }
+}
+
+/// The jobs in a CSV or JSON Lines text, for an app with no inputs.
+pub fn read_rows<'a>(bytes: impl Read + 'a, args: &'a [String]) -> anyhow::Result<Drafts<'a>> {
+    rows(bytes, Columns::new(&[], args, Path::new(""), 0))
+}
+
+/// Without its byte-order mark, and in UTF-8 if that mark says UTF-16.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }

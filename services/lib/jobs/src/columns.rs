@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use muster_proto::JobTraits;
 
 use super::{Draft, Drafts};
-use crate::cli::app_settings::resources;
+use crate::units::resources;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Column {

@@ -2,7 +2,7 @@ use super::*;
 
 fn read(bytes: impl AsRef<[u8]>, template: &[&str]) -> Result<Vec<Draft>, String> {
     let template = Vec::from_iter(template.iter().map(|argument| argument.to_string()));
-    let drafts = rows(bytes.as_ref(), Columns::new(&[], &template, Path::new(""), 0)).and_then(Iterator::collect);
+    let drafts = read_rows(bytes.as_ref(), &template).and_then(Iterator::collect);
     drafts.map_err(|error| format!("{error:#}"))
 }
 
