@@ -120,6 +120,8 @@ services:
     command: [serve, api]
     environment:
       <<: *environment
+      MUSTER_SMTP_URL:
+      MUSTER_MAIL_FROM:
       MUSTER_ENV_FILES: /run/muster/services/env:/run/muster/database/env:/run/muster/files/env:/run/muster/operator/env
     volumes:
       - services-secret:/run/muster/services:ro

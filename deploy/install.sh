@@ -17,6 +17,7 @@ has() {
     rust) command -v cc ;;
     python) python3 -c 'import venv, ensurepip' 2>/dev/null ;;
     libfaketime) compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' ;;
+    mariadb) command -v mariadb-install-db ;;
     cni) [ -x /usr/lib/cni/bridge ] ;;
     kubernetes) command -v kube-apiserver && command -v helm ;;
     *) command -v "$1" ;;
@@ -31,6 +32,8 @@ debian_package() {
     rust) echo build-essential ;;
     python) echo python3-venv ;;
     promtool) echo prometheus ;;
+    chromedriver) echo chromium-driver ;;
+    mariadb) echo mariadb-server ;;
     ip) echo iproute2 ;;
     cni) echo containernetworking-plugins ;;
     *) echo "$1" ;;

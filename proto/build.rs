@@ -4,12 +4,19 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-/// Messages that are also kept in Postgres as JSON, so their fields' names must stay.
-const STORED: [&str; 11] = [
+/// Messages that are also given to Postgres as JSON, so their fields' names must stay.
+const STORED: [&str; 18] = [
     "Assimilation",
+    "ClientOptions",
     "CreditRule",
     "Gpu",
     "HostInfo",
+    "ImportedDeletion",
+    "ImportedHost",
+    "ImportedStanding",
+    "ImportedTeam",
+    "ImportedVersion",
+    "ImportedVolunteer",
     "Keywords",
     "OpenCl",
     "OwnVersion",

@@ -88,6 +88,7 @@ gateway:
 api:
   service: {type: ClusterIP, port: 8401, annotations: {}}
   host: ""                   # a name under which the Ingress or the route also serves the api
+  mailSecret: ""             # with MUSTER_SMTP_URL and MUSTER_MAIL_FROM, to mail links for new passwords
 
 ingress:
   enabled: false

@@ -4,8 +4,10 @@ mod abuse;
 mod attach;
 mod load;
 mod overload;
+mod pages;
 mod purge;
 mod submit;
+mod takeover;
 mod usage;
 
 use std::path::PathBuf;
@@ -58,6 +60,10 @@ enum Workload {
     Overload,
     /// Huge requests, deep nesting, idle connections and a huge upload, beside a host that works
     Abuse,
+    /// Every page, with a million workunits and 100,000 hosts
+    Pages,
+    /// The import and the export of a million hosts
+    Takeover,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -82,6 +88,8 @@ async fn main() {
                 Workload::Mixed => load::mixed(&options).await,
                 Workload::Overload => overload::five_fold(&options).await,
                 Workload::Abuse => abuse::each().await,
+                Workload::Pages => pages::each(&options).await,
+                Workload::Takeover => takeover::million().await,
                 Workload::Purge => purge::million(&options).await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());

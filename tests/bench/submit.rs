@@ -14,7 +14,7 @@ const JOBS: usize = 1_000_000;
 const CONTACT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Runs a command, and gives its time and peak memory.
-async fn timed(project: &Project, args: &[&str]) -> (Duration, f64) {
+pub async fn timed(project: &Project, args: &[&str]) -> (Duration, f64) {
     let (started, mut peak_mb) = (Instant::now(), 0.0_f64);
     let mut child = project.muster(args).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let pid = child.id().unwrap();

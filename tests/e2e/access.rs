@@ -9,7 +9,8 @@ use prost::Message;
 use tonic::{Code, Code::*, Request, Status, transport::Channel};
 use tonic_types::StatusExt;
 
-const INTERNAL: [&str; 7] = ["Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
+const INTERNAL: [&str; 8] =
+    ["Site", "Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
 
 /// Calls any method with one message. On the wire, all four kinds of call look alike.
 async fn call<M: Message + 'static>(
@@ -127,6 +128,19 @@ async fn every_rpc_refuses_whom_it_should() {
         "QueueService/ApplyQueues", ApplyQueuesRequest::default() => PermissionDenied, PermissionDenied;
         "QueueService/GetQueues", GetQueuesRequest {} => Ok, Ok;
         "QueueService/SetQueueState", SetQueueStateRequest { queue: "root".into(), stopped: true } => PermissionDenied, PermissionDenied;
+        "AccessService/GetCaller", GetCallerRequest::default() => Ok, Ok;
+        "AccessService/CreateConsoleLink", CreateConsoleLinkRequest::default() => Ok, Ok;
+        "AccessService/OpenSession", OpenSessionRequest::default() => Ok, Ok;
+        "AccessService/CloseSession", CloseSessionRequest::default() => Ok, Ok;
+        "FleetService/GetHost", GetHostRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/CreateAccountLink", CreateAccountLinkRequest::default() => PermissionDenied, PermissionDenied;
+        "FleetService/DeleteVolunteer", DeleteVolunteerRequest::default() => PermissionDenied, PermissionDenied;
+        "ProjectService/GetThroughput", GetThroughputRequest::default() => PermissionDenied, PermissionDenied;
+        "ProjectService/PostNews", PostNewsRequest::default() => PermissionDenied, PermissionDenied;
+        "ProjectService/ListNews", ListNewsRequest::default() => PermissionDenied, PermissionDenied;
+        "ProjectService/DeleteNews", DeleteNewsRequest::default() => PermissionDenied, PermissionDenied;
+        "ImportService/ImportRecords", ImportRecordsRequest::default() => PermissionDenied, PermissionDenied;
+        "BatchService/CancelJobs", CancelJobsRequest { batch_id: id, jobs: vec![] } => NotFound, PermissionDenied;
         "ProjectService/GetStatus", GetStatusRequest {} => PermissionDenied, PermissionDenied;
         "ProjectService/Audit", AuditRequest {} => PermissionDenied, PermissionDenied;
         "ProjectService/ListChanges", ListChangesRequest::default() => PermissionDenied, PermissionDenied;
@@ -135,8 +149,11 @@ async fn every_rpc_refuses_whom_it_should() {
     // All the rest are internal: absent from the public port, and closed to every user's token on their own.
     for method in untested {
         let service = INTERNAL.iter().find(|name| method.starts_with(&format!("{name}Service/")));
-        let service =
-            service.unwrap_or_else(|| panic!("{method} is not tested")).to_lowercase().replace("portal", "api");
+        let service = service
+            .unwrap_or_else(|| panic!("{method} is not tested"))
+            .to_lowercase()
+            .replace("portal", "api")
+            .replace("site", "api");
         assert_eq!(
             call(&channel, &method, (), Some(&project.env["MUSTER_TOKEN"])).await.unwrap_err().code(),
             Unimplemented

@@ -56,7 +56,7 @@ impl Submitter {
     async fn submit(&self, number: usize) -> i64 {
         let (queue, data) = (
             if number % 5 == 4 { "capped" } else { "default" },
-            format!("{number:8}").repeat(if number % 3 == 0 { 1000 } else { 10 }),
+            format!("{number:8}").repeat(if number.is_multiple_of(3) { 1000 } else { 10 }),
         );
         let sha256 = bytes::Bytes::copy_from_slice(&Digest::of(data.as_bytes()).sha256);
         let upload =

@@ -2,10 +2,12 @@
 
 pub mod fleet;
 pub mod host;
+pub mod mariadb;
 pub mod project;
 pub mod proxy;
 pub mod stock;
 pub mod stored;
+pub mod visitor;
 
 use std::{
     path::PathBuf,

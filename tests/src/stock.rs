@@ -20,14 +20,18 @@ pub struct StockClient {
 impl StockClient {
     /// Starts a client, and attaches it under a new account. The programs that it runs find `name` in `../../name`.
     pub async fn attach(project: &Project, name: &str) -> Self {
+        Self::attach_with(project, name, &Http::default().sign_up(project.url(), name).await).await
+    }
+
+    pub async fn attach_with(project: &Project, name: &str, key: &str) -> Self {
         project.write(&format!("{name}/cc_config.xml"), include_str!("../client/cc_config.xml"));
         project
             .write(&format!("{name}/global_prefs_override.xml"), include_str!("../client/global_prefs_override.xml"));
         project.write(&format!("{name}/name"), name);
         let mut client = Self { dir: project.path(name), url: project.url().to_owned(), process: None };
         client.start().await;
-        let key = Http::default().sign_up(project.url(), name).await;
-        client.command(&["--project_attach", project.url(), &key]).await.expect("the client attaches");
+
+        client.command(&["--project_attach", project.url(), key]).await.expect("the client attaches");
         client
     }
 

@@ -55,6 +55,10 @@ env:
 - {name: MUSTER_TLS_CERT, value: /etc/muster/api-tls/tls.crt}
 - {name: MUSTER_TLS_KEY, value: /etc/muster/api-tls/tls.key}
 {{- end }}
+{{- if and $values.api.mailSecret (has "api" $needs) }}
+{{- include "muster.fromSecret" (list "MUSTER_SMTP_URL" $values.api.mailSecret) }}
+{{- include "muster.fromSecret" (list "MUSTER_MAIL_FROM" $values.api.mailSecret) }}
+{{- end }}
 {{- if $mounts.scripts }}
 - {name: MUSTER_SCRIPTS, value: /etc/muster/scripts}
 {{- end }}

@@ -7,22 +7,50 @@ use tonic::{Request, Response};
 
 use crate::{
     Api,
-    auth::token_hash,
+    auth::{new_secret, secret_of, token_hash},
     conventions::{Answer, check_name, invalid, masked, not_found, page, paged, timestamp},
+    sessions,
 };
 
 const DEFAULT_LIFETIME_SECONDS: i64 = 90 * 86_400;
 const MAX_LIFETIME_SECONDS: i64 = 3653 * 86_400;
 const MAX_GROUPS: usize = 100;
-const SCOPES: [(proto::Scope, Scope); 4] = [
+const SCOPES: [(proto::Scope, Scope); 5] = [
     (proto::Scope::Read, Scope::Read),
     (proto::Scope::Submit, Scope::Submit),
     (proto::Scope::Apps, Scope::Apps),
     (proto::Scope::Admin, Scope::Admin),
+    (proto::Scope::Remote, Scope::Remote),
 ];
 
 #[tonic::async_trait]
 impl AccessService for Api {
+    async fn get_caller(&self, request: Request<GetCallerRequest>) -> Answer<GetCallerResponse> {
+        let principal = self.authorize(request, &[Scope::Read]).await?.0.principal;
+        let scopes =
+            SCOPES.into_iter().filter(|(_, scope)| principal.has(*scope)).map(|(name, _)| name.into()).collect();
+        Ok(Response::new(GetCallerResponse { submitter: principal.name, scopes }))
+    }
+
+    async fn create_console_link(
+        &self,
+        request: Request<CreateConsoleLinkRequest>,
+    ) -> Answer<CreateConsoleLinkResponse> {
+        let (caller, _) = self.authorize(request, &[Scope::Read]).await?;
+        Ok(Response::new(CreateConsoleLinkResponse { path: sessions::link(&self.store, caller.own_token()?).await? }))
+    }
+
+    async fn open_session(&self, request: Request<OpenSessionRequest>) -> Answer<OpenSessionResponse> {
+        Ok(Response::new(OpenSessionResponse { secret: self.new_session(secret_of(&request)?).await? }))
+    }
+
+    async fn close_session(&self, request: Request<CloseSessionRequest>) -> Answer<CloseSessionResponse> {
+        let session = token_hash(secret_of(&request)?);
+        self.authorize(request, &[Scope::Read]).await?;
+        self.store.end_session(&session).await?;
+        Ok(Response::new(CloseSessionResponse {}))
+    }
+
     async fn put_submitter(&self, request: Request<PutSubmitterRequest>) -> Answer<PutSubmitterResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Admin]).await?;
         let Submitter { name, groups, disabled } = request.submitter.unwrap_or_default();
@@ -51,16 +79,19 @@ impl AccessService for Api {
         let (caller, CreateTokenRequest { submitter, scopes, ttl }) = self.authorize(request, &[Scope::Admin]).await?;
         check_name("submitter", &submitter)?;
         if !scopes.iter().all(|&scope| SCOPES.iter().any(|(known, _)| scope == *known as i32)) {
-            return Err(invalid("scopes", "a scope is not one of read, submit, apps and admin"));
+            return Err(invalid("scopes", "a scope is not one of read, submit, apps, admin and remote"));
         }
         let wanted =
             |scope: proto::Scope| scopes.contains(&scope.into()) || scopes.is_empty() && scope == proto::Scope::Submit;
         let scopes: Vec<Scope> = SCOPES.into_iter().filter_map(|(name, scope)| wanted(name).then_some(scope)).collect();
+        if scopes.contains(&Scope::Remote) && scopes.iter().any(|scope| matches!(scope, Scope::Apps | Scope::Admin)) {
+            return Err(invalid("scopes", "a remote token travels in URLs, so it cannot also have apps or admin"));
+        }
         let lifetime_seconds = ttl.map_or(DEFAULT_LIFETIME_SECONDS, |ttl| ttl.seconds);
         if !(1..=MAX_LIFETIME_SECONDS).contains(&lifetime_seconds) {
             return Err(invalid("ttl", "a token lasts from one second to 10 years"));
         }
-        let secret = format!("muster_{}", hex::encode(rand::random::<[u8; 24]>()));
+        let secret = new_secret("muster_");
         let change = caller.change(format!("create a token for {submitter} with the scopes {scopes:?}"));
         let new = NewToken { submitter: &submitter, sha256: token_hash(&secret), scopes: &scopes, lifetime_seconds };
         let stored = self.store.add_token(change, new).await?.ok_or_else(|| not_found("submitter", &submitter))?;

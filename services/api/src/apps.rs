@@ -1,6 +1,6 @@
 //! Apps. Each change is checked against a snapshot of the catalogue, and starts over if that has moved on.
 
-use muster_model::{App, AppId, Catalogue, Earner, Earnings, Scope};
+use muster_model::{App, AppId, Catalogue, Earner, Earnings, Outcome, Scope, Version};
 use muster_proto::{app_service_server::AppService, *};
 use tonic::{Code, Request, Response, Status};
 
@@ -54,7 +54,19 @@ impl AppService for Api {
         let (_, GetAppRequest { name }) = self.authorize(request, &[Scope::Read]).await?;
         let catalogue = self.catalogue.current(&self.store).await?;
         let app = app_named(&catalogue, &name)?;
-        let versions = app.versions.iter().map(versions::to_proto).collect();
+        let outcomes =
+            self.store.version_outcomes(&Vec::from_iter(app.versions.iter().map(|version| version.id))).await?;
+        let with_record = |version: &Version| {
+            let count = |outcome| outcomes.get(&(version.id, outcome)).map_or(0, |copies| *copies as u64);
+            AppVersion {
+                valid_copies: count(Outcome::Valid),
+                invalid_copies: count(Outcome::Invalid) + count(Outcome::HostFault),
+                failed_copies: count(Outcome::Error),
+                late_copies: count(Outcome::TimedOut),
+                ..versions::to_proto(version)
+            }
+        };
+        let versions = app.versions.iter().map(with_record).collect();
         let (credit, recent_credit) =
             Earnings::shown(self.store.earnings(Earner::App, app.id.0).await?, muster_runtime::unix_time());
         Ok(Response::new(GetAppResponse {

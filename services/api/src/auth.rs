@@ -6,7 +6,7 @@ use muster_store::changes::Change;
 use sha2::Digest;
 use tonic::{Code, Request, Status};
 
-use crate::{Api, conventions::refusal};
+use crate::{Api, conventions::refusal, sessions::SESSION_PREFIX};
 
 pub fn token_hash(secret: &str) -> Sha256 {
     sha2::Sha256::digest(secret).into()
@@ -14,8 +14,9 @@ pub fn token_hash(secret: &str) -> Sha256 {
 
 pub struct Caller {
     pub principal: Principal,
-    /// Unset for the operator's own token.
-    token: Option<Sha256>,
+    /// The hash of the token, also where a session stands in for it.
+    pub token: Sha256,
+    pub is_session: bool,
 }
 
 impl Caller {
@@ -36,25 +37,51 @@ impl Caller {
 impl Api {
     /// The caller and the message of a call whose token has one of `scopes`.
     pub(crate) async fn authorize<T>(&self, request: Request<T>, scopes: &[Scope]) -> Result<(Caller, T), Status> {
-        let (metadata, _, message) = request.into_parts();
-        let missing =
-            || refusal(Code::Unauthenticated, "NO_TOKEN", "this call needs a token, as `authorization: Bearer TOKEN`");
-        let secret = bearer(&metadata).ok_or_else(missing)?;
-        let token = (!self.operator_token.matches(secret)).then(|| token_hash(secret));
-        let caller = Caller { principal: self.principal(token).await?, token };
+        let caller = self.caller(secret_of(&request)?).await?;
         caller.needs(scopes)?;
-        Ok((caller, message))
+        Ok((caller, request.into_inner()))
+    }
+
+    pub(crate) async fn caller(&self, secret: &str) -> Result<Caller, Status> {
+        let (mut token, is_session) = (token_hash(secret), secret.starts_with(SESSION_PREFIX));
+        if is_session {
+            token = self.store.session(&token).await?.ok_or_else(bad_token)?;
+        }
+        Ok(Caller { principal: self.principal(&token).await?, token, is_session })
     }
 
     /// For calls that last: fails once the caller's token is no longer good.
     pub(crate) async fn still_authorized(&self, caller: &Caller) -> Result<(), Status> {
-        self.principal(caller.token).await.map(drop)
+        self.principal(&caller.token).await.map(drop)
     }
 
-    async fn principal(&self, token: Option<Sha256>) -> Result<Principal, Status> {
-        let Some(token) = token else { return Ok(Principal::operator()) };
-        let bad =
-            || refusal(Code::Unauthenticated, "BAD_TOKEN", "the token is not valid: it is unknown, expired or revoked");
-        self.store.principal(&token).await?.ok_or_else(bad)
+    pub(crate) async fn principal(&self, token: &Sha256) -> Result<Principal, Status> {
+        if *token == token_hash(self.operator_token.expose()) {
+            return Ok(Principal::operator());
+        }
+        self.store.principal(token).await?.ok_or_else(bad_token)
     }
+}
+
+pub fn secret_of<T>(request: &Request<T>) -> Result<&str, Status> {
+    bearer(request.metadata()).ok_or_else(|| {
+        refusal(Code::Unauthenticated, "NO_TOKEN", "this call needs a token, as `authorization: Bearer TOKEN`")
+    })
+}
+
+pub fn bad_token() -> Status {
+    refusal(Code::Unauthenticated, "BAD_TOKEN", "the token is not valid: it is unknown, expired or revoked")
+}
+
+pub fn new_secret(prefix: &str) -> String {
+    format!("{prefix}{}", hex::encode(rand::random::<[u8; 24]>()))
+}
+
+/// A call that is made within this process.
+pub fn with_token<T>(token: &str, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    if let Ok(value) = format!("Bearer {token}").parse() {
+        request.metadata_mut().insert("authorization", value);
+    }
+    request
 }

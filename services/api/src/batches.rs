@@ -11,6 +11,7 @@ use crate::{
     Api,
     auth::Caller,
     conventions::{Answer, Outflow, check_text, invalid, masked, not_found, page, paged, refusal, stream, timestamp},
+    loader::MAX_JOBS_PER_MESSAGE,
     settings,
     submission::MAX_LABEL_BYTES,
 };
@@ -190,6 +191,22 @@ impl BatchService for Api {
         Ok(Response::new(CancelBatchResponse { batch: self.shown(&caller, id).await? }))
     }
 
+    async fn cancel_jobs(&self, request: Request<CancelJobsRequest>) -> Answer<CancelJobsResponse> {
+        let (caller, CancelJobsRequest { batch_id, jobs }) = self.authorize(request, &[Scope::Submit]).await?;
+        let (batch, mut numbers) = (self.own_batch(&caller, batch_id).await?, Vec::new());
+        if jobs.len() > MAX_JOBS_PER_MESSAGE {
+            return Err(invalid("jobs", format!("cancel at most {MAX_JOBS_PER_MESSAGE} jobs at a time")));
+        }
+        for job in &jobs {
+            numbers.push(self.job_number(&batch, job).await?);
+        }
+        self.store
+            .abort_jobs(caller.change(format!("cancel {} jobs of batch {batch_id}", jobs.len())), batch.id, &numbers)
+            .await?;
+        self.refill(batch.id).await;
+        Ok(Response::new(CancelJobsResponse { batch: self.shown(&caller, batch_id).await? }))
+    }
+
     async fn retire_batch(&self, request: Request<RetireBatchRequest>) -> Answer<RetireBatchResponse> {
         let (caller, RetireBatchRequest { id }) = self.authorize(request, &[Scope::Submit]).await?;
         let batch = self.own_batch(&caller, id).await?;
@@ -217,7 +234,7 @@ pub fn progress_to_proto(progress: &Progress) -> proto::Progress {
     }
 }
 
-fn to_proto(batch: Batch) -> proto::Batch {
+pub fn to_proto(batch: Batch) -> proto::Batch {
     let state = match batch.state {
         BatchState::Running if batch.admission == Admission::Waiting => proto::BatchState::Waiting,
         BatchState::Running if batch.admission == Admission::Initializing => proto::BatchState::Initializing,

@@ -42,6 +42,11 @@ pub fn check_text(field: &str, text: &str, max_bytes: usize) -> Result<(), Statu
     Ok(())
 }
 
+/// The same for text of several lines.
+pub fn check_prose(field: &str, text: &str, max_bytes: usize) -> Result<(), Status> {
+    check_text(field, &text.replace(['\r', '\n', '\t'], " "), max_bytes)
+}
+
 pub fn check_name(field: &'static str, name: &str) -> Result<(), Status> {
     muster_model::check_plain_name(field, name).map_err(|why| invalid(field, why))
 }

@@ -5,18 +5,12 @@ use muster_proto::{
 };
 use muster_runtime::{Credentials, Peer, Secret};
 use muster_store::Store;
-use tonic::{Request, Status};
+use tonic::Status;
 
-use crate::Api;
+use crate::{Api, auth::with_token};
 
 /// Never shown outside this process.
 const TOKEN: &str = "declared";
-
-fn as_operator<T>(message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    request.metadata_mut().insert("authorization", format!("Bearer {TOKEN}").parse().expect("it is plain text"));
-    request
-}
 
 /// Gives the changes.
 pub async fn declare(store: Store, queues: Option<String>, policy: Option<String>) -> Result<Vec<String>, Status> {
@@ -45,7 +39,8 @@ async fn apply(
 ) -> Result<Vec<String>, Status> {
     let mut changes = Vec::new();
     if let Some(file) = queues.clone() {
-        let answer = api.apply_queues(as_operator(ApplyQueuesRequest { file, validate_only })).await?.into_inner();
+        let answer =
+            api.apply_queues(with_token(TOKEN, ApplyQueuesRequest { file, validate_only })).await?.into_inner();
         if !answer.stray_queues.is_empty() {
             return Err(Status::invalid_argument(format!(
                 "no parent lists the queues {}",
@@ -56,7 +51,7 @@ async fn apply(
     }
     if let Some(file) = policy.clone() {
         changes.extend(
-            api.apply_policy(as_operator(ApplyPolicyRequest { file, validate_only })).await?.into_inner().changes,
+            api.apply_policy(with_token(TOKEN, ApplyPolicyRequest { file, validate_only })).await?.into_inner().changes,
         );
     }
     Ok(changes)

@@ -4,7 +4,10 @@ use muster_model::{Earnings, HostId, Scope, TeamId, VolunteerId};
 use muster_proto::{fleet_service_server::FleetService, *};
 use muster_runtime::unix_time;
 use muster_store::{
-    Page, preferences,
+    Page,
+    passes::Purpose,
+    preferences,
+    profiles::Who,
     volunteers::{self, Marks},
 };
 use tonic::{Code, Request, Response};
@@ -12,7 +15,8 @@ use tonic::{Code, Request, Response};
 use crate::{
     Api,
     conventions::{Answer, check_name, masked, not_found, page, paged, refusal, timestamp},
-    portal::{checked_email, checked_name, new_account_key},
+    passwords::checked_email,
+    portal::{checked_name, new_account_key},
 };
 
 #[tonic::async_trait]
@@ -21,7 +25,7 @@ impl FleetService for Api {
         let (caller, CreateVolunteerRequest { name, email }) = self.authorize(request, &[Scope::Admin]).await?;
         let (name, account_key) = (checked_name(&name)?, new_account_key());
         let email = Some(&*email).filter(|email| !email.is_empty()).map(checked_email).transpose()?;
-        let change = caller.change(format!("create the account {name:?}"));
+        let change = caller.change("create an account".into());
         let taken = || refusal(Code::AlreadyExists, "EMAIL_TAKEN", "this email address already has an account");
         let stored =
             self.store.create_volunteer(change, email.as_deref(), name, &account_key).await?.ok_or_else(taken)?;
@@ -60,6 +64,50 @@ impl FleetService for Api {
         let page = page(request.page_size, &request.page_token)?;
         let (hosts, next_page_token) = paged(page, self.store.hosts(page).await?, |row| row.id.0.into(), host);
         Ok(Response::new(ListHostsResponse { hosts, next_page_token }))
+    }
+
+    async fn get_host(&self, request: Request<GetHostRequest>) -> Answer<GetHostResponse> {
+        let (_, GetHostRequest { id }) = self.authorize(request, &[Scope::Admin]).await?;
+        let found = self
+            .store
+            .hosts(Page { after: Some(i64::from(id) - 1), limit: 1 })
+            .await?
+            .pop()
+            .filter(|row| row.id.0 == id);
+        Ok(Response::new(GetHostResponse { host: Some(host(found.ok_or_else(|| not_found("host", id))?)) }))
+    }
+
+    async fn create_account_link(
+        &self,
+        request: Request<CreateAccountLinkRequest>,
+    ) -> Answer<CreateAccountLinkResponse> {
+        let (caller, CreateAccountLinkRequest { volunteer_id: id }) = self.authorize(request, &[Scope::Admin]).await?;
+        let (volunteer, lifetime) = ((id != 0).then_some(VolunteerId(id)), std::time::Duration::from_secs(7 * 86_400));
+        let (purpose, page, action) = match volunteer {
+            None => (Purpose::Invitation, "join", "invite a volunteer".into()),
+            Some(volunteer) => {
+                let account = self.store.profile(Who::Id(volunteer)).await?.ok_or_else(|| not_found("account", id))?;
+                account.email.ok_or_else(|| {
+                    refusal(
+                        Code::FailedPrecondition,
+                        "NO_EMAIL",
+                        "an account with no email address cannot have a password",
+                    )
+                })?;
+                (Purpose::Reset, "reset", format!("issue a password link for account {id}"))
+            }
+        };
+        let code = self.issue_pass(Some(caller.change(action)), purpose, volunteer, lifetime).await?;
+        Ok(Response::new(CreateAccountLinkResponse {
+            url: format!("{}{page}?code={code}", self.catalogue.current(&self.store).await?.master_url),
+        }))
+    }
+
+    async fn delete_volunteer(&self, request: Request<DeleteVolunteerRequest>) -> Answer<DeleteVolunteerResponse> {
+        let (caller, DeleteVolunteerRequest { id }) = self.authorize(request, &[Scope::Admin]).await?;
+        let was_there =
+            self.store.delete_volunteer(Some(caller.change(format!("delete account {id}"))), VolunteerId(id)).await?;
+        was_there.then(|| Response::new(DeleteVolunteerResponse {})).ok_or_else(|| not_found("account", id))
     }
 
     async fn update_host(&self, request: Request<UpdateHostRequest>) -> Answer<UpdateHostResponse> {
@@ -190,6 +238,14 @@ fn host(row: volunteers::Host) -> Host {
     Host {
         id: row.id.0,
         volunteer_id: row.volunteer_id.0,
+        system: format!("{} {}", row.description.os, row.description.os_version).trim().into(),
+        cpu_model: row.description.cpu_model,
+        gpus: row
+            .description
+            .gpus
+            .into_iter()
+            .map(|gpu| format!("{} × {} {}", gpu.count, gpu.kind, gpu.model))
+            .collect(),
         name: row.description.name,
         platforms: row.description.platforms,
         cpus: row.description.cpus,

@@ -29,7 +29,7 @@ impl JobService for Api {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
         let (batch, page) =
             (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
-        let first = page.after.unwrap_or(0);
+        let first = page.after.unwrap_or(request.first_number.min(1 << 62) as i64);
         let end = first + page.limit.min((OUTPUTS_PER_MESSAGE / batch.settings.outputs.len().max(1)) as i64);
         let jobs = self.store.jobs(batch.id, first..end).await?.into_iter().map(|job| status(&batch, job)).collect();
         Ok(Response::new(ListJobsResponse {
@@ -211,6 +211,10 @@ impl Api {
 fn copy_to_proto(copy: JobCopy) -> proto::JobCopy {
     proto::JobCopy {
         outcome: outcome(&copy).1,
+        send_time: timestamp(copy.sent_at),
+        deadline: timestamp(copy.deadline),
+        report_time: copy.reported_at.and_then(timestamp),
+        version: copy.version.unwrap_or_default(),
         result_id: copy.id.0,
         job: copy.job,
         host_id: copy.host_id.0,
@@ -244,9 +248,13 @@ pub fn failure(copy: &JobCopy) -> Option<String> {
     failed.then_some(text)
 }
 
+pub fn outcome(copy: &JobCopy) -> (bool, String) {
+    fate(copy.state, copy.verdict, copy.exit_status, copy.remark.is_some())
+}
+
 /// Whether a copy went wrong, and what became of it in words.
-fn outcome(copy: &JobCopy) -> (bool, String) {
-    let (failed, text) = match (copy.state, copy.verdict, copy.exit_status.unwrap_or(0)) {
+pub fn fate(state: ResultState, verdict: Verdict, exit_status: Option<i32>, has_remark: bool) -> (bool, String) {
+    let (failed, text) = match (state, verdict, exit_status.unwrap_or(0)) {
         (ResultState::InProgress, ..) => (false, "running"),
         (ResultState::TimedOut, ..) => (true, "missed its deadline"),
         (ResultState::Recalled, ..) => (false, "called back"),
@@ -258,7 +266,7 @@ fn outcome(copy: &JobCopy) -> (bool, String) {
             (true, "output differs from another copy's")
         }
         (_, Verdict::HostFault, _) => (true, "a fault of its host, by the validator"),
-        (ResultState::Success, Verdict::Unusable, _) if copy.remark.is_some() => (true, "refused by the validator"),
+        (ResultState::Success, Verdict::Unusable, _) if has_remark => (true, "refused by the validator"),
         (ResultState::Success, Verdict::Unusable, _) | (ResultState::Error, _, 0) => {
             (true, "output missing, too large or not uploaded")
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use futures::{Stream, TryStreamExt};
 use muster_boinc::command_line;
 use muster_model::{
     Affinity, App, AppSettings, BatchId, Credit, Digest, LaneId, Target, Traits, VersionState, check_job_name,
@@ -11,7 +12,7 @@ use muster_store::{
     batches::Batch,
     loading::{Loaded, NewJob},
 };
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 
 use crate::{
     Api,
@@ -22,9 +23,12 @@ use crate::{
     shapes::{Shape, Shapes},
 };
 
-const MAX_JOBS_PER_MESSAGE: usize = 10_000;
+pub const MAX_JOBS_PER_MESSAGE: usize = 10_000;
 const MAX_LANES: usize = 1000;
 const MAX_LABELS: usize = 16;
+
+pub trait Messages: Stream<Item = Result<SubmitBatchRequest, Status>> + Unpin + Send {}
+impl<S: Stream<Item = Result<SubmitBatchRequest, Status>> + Unpin + Send> Messages for S {}
 
 pub struct Loader<'a> {
     api: &'a Api,
@@ -78,7 +82,7 @@ impl<'a> Loader<'a> {
     pub async fn load(
         mut self,
         mut message: SubmitBatchRequest,
-        mut rest: Streaming<SubmitBatchRequest>,
+        mut rest: impl Messages,
         open: bool,
     ) -> Result<u64, Status> {
         loop {
@@ -90,7 +94,7 @@ impl<'a> Loader<'a> {
                 break;
             }
             message = rest
-                .message()
+                .try_next()
                 .await?
                 .ok_or_else(|| invalid("last", "the stream ended before a message marked `last`"))?;
         }

@@ -1,82 +1,46 @@
 //! What the gateway needs from the database: the project's description, accounts, and small files.
 
-use muster_runtime::RateLimit;
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use argon2::{
-    Argon2,
-    password_hash::{PasswordHasher, PasswordVerifier, phc::PasswordHash},
-};
-use muster_model::VersionState;
-use muster_proto::{
-    CreateAccountRequest, CreateAccountResponse, DescribeProjectRequest, DescribeProjectResponse, Login,
-    LookUpAccountRequest, LookUpAccountResponse, ReadSmallFilesRequest, ReadSmallFilesResponse, SmallFile,
-    portal_service_server::PortalService,
-};
-use muster_store::volunteers::Credentials;
-use tokio::sync::Semaphore;
+use muster_dispatch::policy;
+use muster_model::{AppId, VersionState};
+use muster_proto::{portal_service_server::PortalService, *};
+use muster_store::profiles::{NewAccount, Profile, Who};
 use tonic::{Request, Response, Status};
 
 use crate::{
-    Api,
+    Api, Mailer,
+    auth::token_hash,
     conventions::{Answer, check_text, invalid},
     files::sha256s,
+    passwords::{self, Passwords},
 };
 
-/// Each takes a core and 19 MiB, and anyone can ask for one.
-const PASSWORD_HASHES_AT_ONCE: usize = 1;
-
-const MAX_WAITING_HASHES: usize = 500;
-/// To one account, from anywhere.
-const LOG_INS_PER_HOUR: std::num::NonZeroU32 = std::num::NonZeroU32::new(30).unwrap();
-
 pub struct Portal {
-    api: Api,
-    hashing: Arc<Semaphore>,
-    waiting: Semaphore,
-    /// By email address.
-    guesses: RateLimit<String>,
+    pub(crate) api: Api,
+    pub(crate) passwords: Passwords,
+    pub(crate) mailer: Option<Mailer>,
 }
 
 impl Portal {
-    pub fn new(api: Api) -> Self {
-        Self {
-            api,
-            hashing: Arc::new(Semaphore::new(PASSWORD_HASHES_AT_ONCE)),
-            waiting: Semaphore::new(MAX_WAITING_HASHES),
-            guesses: RateLimit::per_hour(LOG_INS_PER_HOUR),
+    pub fn new(api: Api, mailer: Option<Mailer>) -> Self {
+        Self { api, passwords: Passwords::new(), mailer }
+    }
+
+    /// The account with this address, if `sent` is the hash of its password.
+    pub(crate) async fn unlock(&self, email: &String, sent: &str) -> Result<Option<Profile>, Status> {
+        let account = self.api.store.profile(Who::Email(email)).await?;
+        let stored = account.as_ref().and_then(|account| account.password.clone());
+        let is_right = self.passwords.verify(email, stored.clone(), sent.into()).await?;
+        let Some(account) = account.filter(|_| is_right) else { return Ok(None) };
+        if let Some(old) = stored.filter(|stored| passwords::is_outdated(stored)) {
+            self.api.store.rehash(account.id, &old, &self.passwords.hash(sent.into()).await?).await?;
         }
+        Ok(Some(account))
     }
 
-    async fn slowly<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
-        let _place =
-            self.waiting.try_acquire().map_err(|_| Status::unavailable("too many passwords are being checked"))?;
-        let turn = self.hashing.clone().acquire_owned().await;
-        let done = tokio::task::spawn_blocking(move || (work(), turn)).await;
-        Ok(done.map_err(|_| Status::internal("a password could not be hashed"))?.0)
-    }
-
-    fn count_guess(&self, email: &String) -> Result<(), Status> {
-        self.guesses.allows(email).then_some(()).ok_or_else(|| {
-            Status::resource_exhausted(
-                "There have been too many attempts for this email address. Try again in a few minutes.",
-            )
-        })
-    }
-
-    async fn hash(&self, password: String) -> Result<String, Status> {
-        let hashed =
-            self.slowly(move || Argon2::default().hash_password(password.as_bytes()).map(|hash| hash.to_string()));
-        hashed.await?.map_err(|_| Status::internal("a password could not be hashed"))
-    }
-
-    /// The account's key, if the password is its own.
-    async fn unlock(&self, account: Credentials, password: String) -> Result<Option<String>, Status> {
-        self.slowly(move || {
-            let stored = PasswordHash::new(&account.password).ok()?;
-            Argon2::default().verify_password(password.as_bytes(), &stored).ok().map(|()| account.account_key)
-        })
-        .await
+    async fn session_for(&self, login: &Login, id: muster_model::VolunteerId) -> Result<String, Status> {
+        if login.password.is_empty() { Ok(String::new()) } else { self.api.log_in(id).await }
     }
 }
 
@@ -84,71 +48,90 @@ pub fn new_account_key() -> String {
     hex::encode(rand::random::<[u8; 16]>())
 }
 
-/// In lower case.
-pub fn checked_email(email: &str) -> Result<String, Status> {
-    let email = email.trim().to_lowercase();
-    check_text("email address", &email, 254)?;
-    match email.split_once('@') {
-        Some((user, domain)) if !user.is_empty() && !domain.is_empty() => Ok(email),
-        _ => Err(invalid("email", "the email address is not valid")),
-    }
-}
-
 pub fn checked_name(name: &str) -> Result<&str, Status> {
     check_text("name", name, 100)?;
     Some(name.trim()).filter(|name| !name.is_empty()).ok_or_else(|| invalid("name", "a name is needed"))
 }
 
-/// The address and the password hash, both in lower case.
-fn checked(login: Option<Login>) -> Result<(String, String), Status> {
-    let Login { email, password_hash } = login.unwrap_or_default();
-    let email = checked_email(&email)?;
-    if password_hash.len() != 32 || !password_hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        return Err(invalid("password_hash", "the password hash must be 32 hex digits"));
-    }
-    Ok((email, password_hash.to_ascii_lowercase()))
-}
-
 #[tonic::async_trait]
 impl PortalService for Portal {
     async fn describe_project(&self, _: Request<DescribeProjectRequest>) -> Answer<DescribeProjectResponse> {
-        let catalogue = self.api.catalogue.current(&self.api.store).await?;
-        let versions = catalogue.apps.iter().flat_map(|app| &app.versions);
+        let view = self.api.catalogue.current(&self.api.store).await?;
+        let (site, versions) = (&view.rulebook.policy.site, view.apps.iter().flat_map(|app| &app.versions));
         let platforms = versions
             .filter(|version| version.state != VersionState::Deprecated && !version.build.variant)
             .map(|version| version.platform.clone());
+        let sign_up = match site.sign_up {
+            policy::SignUp::Open => SignUp::Unspecified,
+            policy::SignUp::Invitation => SignUp::Invitation,
+            policy::SignUp::Closed => SignUp::Closed,
+        };
         Ok(Response::new(DescribeProjectResponse {
-            name: catalogue.project_name.clone(),
-            master_url: catalogue.master_url.clone(),
+            name: view.project_name.clone(),
+            master_url: view.master_url.clone(),
             platforms: BTreeSet::from_iter(platforms).into_iter().collect(),
+            description: site.description.clone(),
+            terms: site.terms.clone(),
+            sign_up: sign_up.into(),
+            sends_mail: self.mailer.is_some(),
+            apps: view.apps.iter().filter(|app| app.id != AppId::TRANSFERS).map(|app| app.name.clone()).collect(),
+            news: self.api.store.news().await?,
         }))
     }
 
     async fn create_account(&self, request: Request<CreateAccountRequest>) -> Answer<CreateAccountResponse> {
-        let CreateAccountRequest { login, name } = request.into_inner();
-        let ((email, password), name) = (checked(login)?, checked_name(&name)?);
-        let new = Credentials { password: self.hash(password.clone()).await?, account_key: new_account_key() };
-        if self.api.store.add_volunteer(&email, name, &new).await? {
-            return Ok(Response::new(CreateAccountResponse { account_key: new.account_key }));
+        let CreateAccountRequest { login, name, invitation, accepts_terms, is_public } = request.into_inner();
+        let (login, view) = (login.unwrap_or_default(), self.api.catalogue.current(&self.api.store).await?);
+        let ((email, sent), name, sign_up) =
+            (passwords::checked(&login)?, checked_name(&name)?, view.rulebook.policy.site.sign_up);
+        if !login.password.is_empty() {
+            passwords::check_new(&login.password)?;
         }
-        self.count_guess(&email)?;
-        let taken = || Status::already_exists("This email address already has an account, with another password.");
-        let account = self.api.store.credentials(&email).await?.ok_or_else(taken)?;
+        if sign_up != policy::SignUp::Closed {
+            let (password, account_key) = (&self.passwords.hash(sent.clone()).await?, new_account_key());
+            let invitation = (sign_up == policy::SignUp::Invitation).then(|| token_hash(invitation.trim()));
+            let new = NewAccount {
+                email: &email,
+                name,
+                password,
+                account_key: &account_key,
+                accepts_terms,
+                is_public,
+                invitation,
+            };
+            if let Some(id) = self.api.store.add_volunteer(new).await? {
+                return Ok(Response::new(CreateAccountResponse {
+                    account_key,
+                    session: self.session_for(&login, id).await?,
+                }));
+            }
+        }
+        let account = self.unlock(&email, &sent).await?.ok_or_else(|| match sign_up {
+            policy::SignUp::Open => {
+                Status::already_exists("This email address already has an account, with another password.")
+            }
+            policy::SignUp::Invitation => Status::permission_denied(
+                "A new account needs an unused invitation, and an email address that has none.",
+            ),
+            policy::SignUp::Closed => Status::permission_denied("This project takes no new accounts."),
+        })?;
         Ok(Response::new(CreateAccountResponse {
-            account_key: self.unlock(account, password).await?.ok_or_else(taken)?,
+            session: self.session_for(&login, account.id).await?,
+            account_key: account.account_key,
         }))
     }
 
     async fn look_up_account(&self, request: Request<LookUpAccountRequest>) -> Answer<LookUpAccountResponse> {
-        let (email, password) = checked(request.into_inner().login)?;
-        self.count_guess(&email)?;
-        let key = match self.api.store.credentials(&email).await? {
-            Some(account) => self.unlock(account, password).await?,
-            // As slow as a wrong password, so that the time does not tell which addresses are known.
-            None => self.hash(password).await.map(|_| None)?,
-        };
-        let account_key = key.ok_or_else(|| Status::unauthenticated("The email address or the password is wrong."))?;
-        Ok(Response::new(LookUpAccountResponse { account_key }))
+        let login = request.into_inner().login.unwrap_or_default();
+        let (email, sent) = passwords::checked(&login)?;
+        let account = self
+            .unlock(&email, &sent)
+            .await?
+            .ok_or_else(|| Status::unauthenticated("The email address or the password is wrong."))?;
+        Ok(Response::new(LookUpAccountResponse {
+            session: self.session_for(&login, account.id).await?,
+            account_key: account.account_key,
+        }))
     }
 
     async fn read_small_files(&self, request: Request<ReadSmallFilesRequest>) -> Answer<ReadSmallFilesResponse> {

@@ -1,6 +1,6 @@
 //! The project as a whole: its totals, and the audit.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use muster_files::key_of;
@@ -12,18 +12,26 @@ use tonic::{Request, Response, Status};
 use crate::{
     Api,
     batches::progress_to_proto,
-    conventions::{Answer, page, paged, timestamp},
+    conventions::{Answer, check_prose, check_text, invalid, not_found, page, paged, timestamp},
 };
 
 const FILES_CHECKED_AT_ONCE: usize = 16;
+const THROUGHPUT_STEPS: i64 = 60;
 
 #[tonic::async_trait]
 impl ProjectService for Api {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         self.authorize(request, &[Scope::Admin]).await?;
-        let totals = self.store.totals().await?;
+        let (totals, view, mut slots) =
+            (self.store.totals().await?, self.catalogue.current(&self.store).await?, HashMap::new());
+        for (processor, count) in crate::standing::pools(&view.tree).flat_map(|pool| view.tree.fleet(pool)) {
+            *slots.entry(processor.to_string()).or_default() += count;
+        }
         Ok(Response::new(GetStatusResponse {
-            master_url: self.catalogue.current(&self.store).await?.master_url.clone(),
+            master_url: view.master_url.clone(),
+            name: view.project_name.clone(),
+            slots,
+            backlog_seconds: self.store.backlog_ages().await?.into_iter().collect(),
             progress: Some(progress_to_proto(&totals.progress)),
             volunteers: totals.volunteers as u64,
             hosts: totals.hosts as u64,
@@ -32,6 +40,39 @@ impl ProjectService for Api {
             deliveries_due: totals.deliveries_due as u64,
             parked: totals.parked as u64,
         }))
+    }
+
+    async fn get_throughput(&self, request: Request<GetThroughputRequest>) -> Answer<GetThroughputResponse> {
+        let (_, GetThroughputRequest { step_minutes }) = self.authorize(request, &[Scope::Admin]).await?;
+        if !(1..=168).contains(&step_minutes) {
+            return Err(invalid("step_minutes", "a step has 1 to 168 minutes"));
+        }
+        let steps = self.store.throughput(THROUGHPUT_STEPS, step_minutes.into()).await?;
+        let (done, failed) = steps.into_iter().map(|(done, failed)| (done as u64, failed as u64)).unzip();
+        Ok(Response::new(GetThroughputResponse { done, failed }))
+    }
+
+    async fn post_news(&self, request: Request<PostNewsRequest>) -> Answer<PostNewsResponse> {
+        let (caller, PostNewsRequest { item }) = self.authorize(request, &[Scope::Admin]).await?;
+        let NewsItem { title, text, .. } = item.unwrap_or_default();
+        check_text("title", &title, 200).and(check_prose("text", &text, 10_000))?;
+        if title.trim().is_empty() {
+            return Err(invalid("title", "news needs a title"));
+        }
+        Ok(Response::new(PostNewsResponse {
+            item: self.store.post_news(caller.change(format!("post the news {title:?}")), &title, &text).await?,
+        }))
+    }
+
+    async fn list_news(&self, request: Request<ListNewsRequest>) -> Answer<ListNewsResponse> {
+        self.authorize(request, &[Scope::Admin]).await?;
+        Ok(Response::new(ListNewsResponse { items: self.store.news().await? }))
+    }
+
+    async fn delete_news(&self, request: Request<DeleteNewsRequest>) -> Answer<DeleteNewsResponse> {
+        let (caller, DeleteNewsRequest { id }) = self.authorize(request, &[Scope::Admin]).await?;
+        let was_there = self.store.delete_news(caller.change(format!("delete news {id}")), id).await?;
+        was_there.then(|| Response::new(DeleteNewsResponse {})).ok_or_else(|| not_found("news", id))
     }
 
     async fn list_lanes(&self, request: Request<ListLanesRequest>) -> Answer<ListLanesResponse> {

@@ -50,7 +50,7 @@ pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldM
     }
     take! {
         "inputs": app.inputs => given.inputs,
-        "outputs": app.outputs => given.outputs,
+        "outputs": (app.outputs, app.no_outputs) => (given.outputs, given.no_outputs),
         "args": app.args => given.args,
         "deadline": app.deadline => given.deadline,
         "replication.quorum": rules.quorum => new_rules.quorum,
@@ -83,11 +83,16 @@ pub fn merged(old: Option<&AppSettings>, given: proto::App, mask: Option<&FieldM
     from_proto(app)
 }
 
+/// Checks an app's settings as `PutApp` would, but with no server.
+pub fn check_app(app: proto::App) -> Result<(), Status> {
+    check_name("app name", &app.name).and(from_proto(app).map(drop))
+}
+
 pub fn from_proto(mut app: proto::App) -> Result<AppSettings, Status> {
     if app.outputs.len().max(app.inputs.len()) > MAX_FILES {
         return Err(invalid("outputs", format!("an app may have {MAX_FILES} inputs and {MAX_FILES} outputs")));
     }
-    if app.outputs.is_empty() {
+    if app.outputs.is_empty() && !app.no_outputs {
         app.outputs.push(proto::AppOutput { name: "stdout".into(), ..Default::default() });
     }
     encoded_args(&app.args)?;
@@ -173,7 +178,7 @@ pub fn file_names(settings: &AppSettings) -> impl Iterator<Item = &str> {
 pub fn check_file_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), Status> {
     let mut seen = HashSet::new();
     for name in names {
-        check_name("file name", name)?;
+        muster_model::check_file_name(name).map_err(|why| invalid("file name", why))?;
         let lower = name.to_ascii_lowercase();
         if lower.starts_with("boinc_") || ["init_data.xml", "stderr.txt"].contains(&&*lower) {
             return Err(invalid("file name", format!("the file name {name:?} is used by the BOINC client")));
@@ -234,6 +239,7 @@ pub fn to_proto(name: &str, settings: &AppSettings) -> proto::App {
     proto::App {
         name: name.to_owned(),
         inputs: settings.inputs.clone(),
+        no_outputs: settings.outputs.is_empty(),
         outputs: settings.outputs.iter().map(Into::into).collect(),
         replication: Some(proto::Replication {
             quorum,

@@ -15,7 +15,7 @@ use tonic::Status;
 
 use crate::Api;
 
-fn pools(tree: &Tree) -> impl Iterator<Item = &str> {
+pub fn pools(tree: &Tree) -> impl Iterator<Item = &str> {
     [""].into_iter().chain(tree.spec.pools.keys().map(String::as_str))
 }
 
@@ -139,7 +139,7 @@ impl Api {
             let (load, headroom) = (book.batch_load(batch.id), book.batch_headroom(batch.id, width));
             let ahead = book.batches_before(batch.id);
             standing.push(format!(
-                "{ledger}: it holds {} slots in {} tasks, with {} reserved and a headroom of {headroom}. {ahead} batches come before it.",
+                "{ledger}: it holds {} slots in {} tasks, with {} reserved and a headroom of {headroom}. Batches before it: {ahead}.",
                 load.slots, load.tasks, load.reserved
             ));
             obstacles.extend(book.room(batch.id, width).err().map(|refusal| format!("In {ledger}, {refusal}.")));

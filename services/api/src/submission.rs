@@ -1,21 +1,23 @@
 //! Takes jobs. Those of a new batch are committed as they come, out of sight, and shown all at once.
 
-use muster_model::{BatchId, QueueId, Scope, Target, VersionState};
-use muster_proto::{BatchHeader, Job, SubmitBatchRequest};
+use futures::TryStreamExt;
+use muster_model::{App, AppSettings, BatchId, Distinct, QueueId, Scope, Target, VersionState};
+use muster_proto::{BatchHeader, Job};
 use muster_queues::{Queue, Tree, admission};
 use muster_store::{
     batches::Batch,
     loading::NewBatch,
     queues::{Checked, Unfinished},
 };
-use tonic::{Code, Status, Streaming};
+use prost_types::FieldMask;
+use tonic::{Code, Status};
 
 use crate::{
     Api,
     apps::app_named,
     auth::Caller,
     conventions::{check_text, invalid, not_found, refusal},
-    loader::{Loader, closed},
+    loader::{Loader, Messages, closed},
     targets::errand_settings,
 };
 
@@ -23,14 +25,22 @@ pub const MAX_LABEL_BYTES: usize = 200;
 
 impl Api {
     /// Gives the batch, and whether an earlier call made it.
-    pub(crate) async fn submit(
-        &self,
-        caller: &Caller,
-        mut messages: Streaming<SubmitBatchRequest>,
-    ) -> Result<(BatchId, bool), Status> {
-        let mut first = messages.message().await?.unwrap_or_default();
-        let BatchHeader { app, name, queue, idempotency_key, priority, version, open, pool, target, broadcast } =
-            first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
+    pub(crate) async fn submit(&self, caller: &Caller, mut messages: impl Messages) -> Result<(BatchId, bool), Status> {
+        let mut first = messages.try_next().await?.unwrap_or_default();
+        let BatchHeader {
+            app,
+            name,
+            queue,
+            idempotency_key,
+            priority,
+            version,
+            open,
+            pool,
+            target,
+            broadcast,
+            settings,
+            settings_mask,
+        } = first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
         for (field, text) in [("name", &name), ("queue", &queue), ("idempotency_key", &idempotency_key)] {
             check_text(field, text, MAX_LABEL_BYTES)?;
         }
@@ -40,12 +50,8 @@ impl Api {
         }
 
         let catalogue = self.catalogue.current(&self.store).await?;
-        let (app, pinned_version) = (app_named(&catalogue, &app)?, Some(version).filter(|&number| number > 0));
-        if pinned_version.is_some()
-            && !app.versions.iter().any(|has| has.number == version && has.state != VersionState::Deprecated)
-        {
-            return Err(not_found("live version", version));
-        }
+        let app = app_named(&catalogue, &app)?;
+        let (own, pinned_version) = (own_settings(app, caller, settings, settings_mask)?, pinned(app, version)?);
         let path = catalogue.tree.place(&caller.principal, &queue);
         let (queue, leaf) = open_leaf(&catalogue.tree, caller, &path)?;
         let pool = if pool.is_empty() { leaf.spec.default_pool.as_deref().unwrap_or_default() } else { &pool };
@@ -64,11 +70,9 @@ impl Api {
                 .map_err(|limit| over_limit(&leaf.path, limit))?;
         }
         let mut settings = if broadcast {
-            caller
-                .needs(&[Scope::Admin])
-                .map(|()| errand_settings(app.settings.clone(), muster_model::Errand::Broadcast))?
+            caller.needs(&[Scope::Admin]).map(|()| errand_settings(own, muster_model::Errand::Broadcast))?
         } else {
-            app.settings.clone()
+            own
         };
         let target = target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
         settings.trace = muster_runtime::telemetry::current();
@@ -156,6 +160,55 @@ impl Api {
         self.refill(batch.id).await;
         Ok(())
     }
+}
+
+/// The only version that is to run a batch, if `number` is not 0.
+pub fn pinned(app: &App, number: u32) -> Result<Option<u32>, Status> {
+    let is_live =
+        app.versions.iter().any(|version| version.number == number && version.state != VersionState::Deprecated);
+    if number == 0 || is_live { Ok(is_live.then_some(number)) } else { Err(not_found("live version", number)) }
+}
+
+/// An app's settings, but for those that a batch gives itself.
+pub fn own_settings(
+    app: &App,
+    caller: &Caller,
+    given: Option<muster_proto::App>,
+    mask: Option<FieldMask>,
+) -> Result<AppSettings, Status> {
+    const ALLOWED: [&str; 8] = [
+        "inputs",
+        "outputs",
+        "args",
+        "deadline",
+        "resources",
+        "replication",
+        "placement.sticky_inputs",
+        "placement.download_rate",
+    ];
+    let Some(mask) = mask.filter(|mask| !mask.paths.is_empty()) else { return Ok(app.settings.clone()) };
+    if let Some(path) = mask.paths.iter().find(|path| !ALLOWED.iter().any(|allowed| path.starts_with(allowed))) {
+        return Err(invalid(
+            "settings_mask",
+            format!("a batch may have its own {}, but not {path:.80?}", ALLOWED.join(", ")),
+        ));
+    }
+    let own = crate::settings::merged(Some(&app.settings), given.unwrap_or_default(), Some(&mask))?;
+    let (usual, rules) = (app.settings.replication, own.replication);
+    if rules.quorum < usual.quorum
+        || rules.adaptive && !usual.adaptive
+        || rules.distinct == Distinct::Host && usual.distinct != Distinct::Host
+    {
+        crate::apps::own_app(app, caller).map_err(|_| {
+            refusal(
+                Code::PermissionDenied,
+                "NOT_OWNER",
+                format!("only the owner of {} may weaken its quorum of {}", app.name, usual.quorum),
+            )
+        })?;
+    }
+    app.versions.iter().try_for_each(|version| crate::versions::check_file_names(version, &own))?;
+    Ok(own)
 }
 
 /// A leaf that takes the caller's batches.

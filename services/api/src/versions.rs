@@ -70,7 +70,11 @@ impl Api {
 
     async fn verified(&self, caller: &Caller, given: proto::AppVersion, key: &PublicKey) -> Result<Version, Status> {
         let state = state_from_proto(given.state());
-        let proto::AppVersion { number, platform, files, plan_class, launched, variant, .. } = given;
+        let proto::AppVersion { number, platform, files, plan_class, launched, variant, options, .. } = given;
+        let options = options.unwrap_or_default();
+        if !options.file_prefix.is_empty() {
+            check_name("file_prefix", &options.file_prefix)?;
+        }
         check_name("platform", &platform)?;
         if variant && (launched || !["intel", "arm"].contains(&&*platform)) || platform == "anonymous" {
             return Err(invalid(
@@ -86,7 +90,9 @@ impl Api {
         }
         let digests = self.digests(caller, files.iter().map(|file| &file.sha256)).await?;
         let verify = |(position, (file, digest)): (usize, (proto::VersionFile, Digest))| {
-            check_name("file name", &file.name)?;
+            if position == 0 {
+                check_name("file name", &file.name)?;
+            }
             let executable = file.executable || position == 0 && !variant;
             signed(VersionFile { name: file.name, digest, signature: file.signature.into(), executable }, key)
         };
@@ -97,7 +103,7 @@ impl Api {
             platform,
             plan_class,
             state,
-            build: Build { files, launched, variant },
+            build: Build { files, launched, variant, options },
             processor: Default::default(),
         })
     }
@@ -205,6 +211,16 @@ fn signed(file: VersionFile, key: &PublicKey) -> Result<VersionFile, Status> {
 
 /// The file that the client starts is not among those in the working directory.
 pub fn check_file_names(version: &Version, settings: &AppSettings) -> Result<(), Status> {
+    let in_folder =
+        |name: &&str| name.contains('/') && version.build.launched && version.state != VersionState::Deprecated;
+    if let Some(name) =
+        version.build.files.iter().map(|file| &*file.name).chain(settings::file_names(settings)).find(in_folder)
+    {
+        return Err(invalid(
+            "file name",
+            format!("{name:?} lies in a folder, which only a BOINC-aware program's files can"),
+        ));
+    }
     let beside = version
         .build
         .files
@@ -241,7 +257,9 @@ pub fn to_proto(version: &Version) -> proto::AppVersion {
         plan_class: version.plan_class.clone(),
         variant: version.build.variant,
         launched: version.build.launched,
+        options: Some(version.build.options.clone()),
         processor: version.processor.to_string(),
         state: state.into(),
+        ..Default::default()
     }
 }

@@ -63,6 +63,7 @@ impl Bookkeeper<'_> {
             {
                 self.pay(&runs, terms(run));
             }
+            *self.books.copies.entry((run.version_id, outcome)).or_default() += 1;
             let quota = self.policy.limits.daily_quota;
             self.standing(run).record(outcome, run.alone, quota);
         }

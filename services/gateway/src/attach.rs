@@ -6,13 +6,10 @@ use axum::{
     Extension,
     extract::{Query, State, rejection::QueryRejection},
     http::StatusCode,
-    response::{Html, Response},
+    response::{IntoResponse, Response},
 };
 use muster_boinc::web::{self, ErrorNumber};
-use muster_proto::{
-    CreateAccountRequest, DescribeProjectRequest, DescribeProjectResponse, Login, LookUpAccountRequest,
-    portal_service_client::PortalServiceClient,
-};
+use muster_proto::{CreateAccountRequest, Login, LookUpAccountRequest, portal_service_client::PortalServiceClient};
 use muster_runtime::{RateLimit, call};
 use tonic::{Code, Status};
 
@@ -24,26 +21,36 @@ pub struct AccountQuery {
     email_addr: String,
     passwd_hash: String,
     user_name: String,
+    invite_code: String,
+    consent_flag: String,
 }
 
-/// The log-in and the volunteer's name.
-fn credentials(query: Result<Query<AccountQuery>, QueryRejection>) -> (Option<Login>, String) {
-    // A query that cannot be read lacks an address, and the answer says so.
-    let query = query.unwrap_or_default().0;
-    (Some(Login { email: query.email_addr, password_hash: query.passwd_hash }), query.user_name)
+impl AccountQuery {
+    /// A query that cannot be read lacks an address, and the answer says so.
+    fn of(query: Result<Query<Self>, QueryRejection>) -> (Option<Login>, Self) {
+        let query = query.unwrap_or_default().0;
+        (
+            Some(Login {
+                email: query.email_addr.clone(),
+                password_hash: query.passwd_hash.clone(),
+                ..Login::default()
+            }),
+            query,
+        )
+    }
 }
 
-async fn project(gateway: &Gateway) -> Result<DescribeProjectResponse, Status> {
-    call!(gateway.api, PortalServiceClient::describe_project, DescribeProjectRequest {}).await
-}
-
-pub async fn master_page(State(gateway): State<Arc<Gateway>>) -> Result<Html<String>, StatusCode> {
-    let project = project(&gateway).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    Ok(Html(web::master_page(&project, &format!("{}scheduler", project.master_url))))
+pub async fn notices(State(gateway): State<Arc<Gateway>>) -> Response {
+    gateway
+        .project()
+        .await
+        .map(|project| xml(web::notices(&project)))
+        .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+        .into_response()
 }
 
 pub async fn project_config(State(gateway): State<Arc<Gateway>>) -> Response {
-    answer(project(&gateway).await.map(|project| web::project_config(&project)))
+    answer(gateway.project().await.map(|project| web::project_config(&project)))
 }
 
 pub async fn create_account(
@@ -51,10 +58,17 @@ pub async fn create_account(
     Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
-    let (login, name) = credentials(query);
+    let (login, query) = AccountQuery::of(query);
+    let request = CreateAccountRequest {
+        login,
+        name: query.user_name,
+        invitation: query.invite_code,
+        accepts_terms: query.consent_flag == "1",
+        is_public: false,
+    };
     let created = async {
         within(&gateway.sign_ups, origin)?;
-        call!(gateway.api, PortalServiceClient::create_account, CreateAccountRequest { login, name }).await
+        call!(gateway.api, PortalServiceClient::create_account, request).await
     }
     .await;
     answer(created.map(|account| web::account(&account.account_key)))
@@ -65,7 +79,7 @@ pub async fn look_up_account(
     Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
-    let (login, _) = credentials(query);
+    let (login, _) = AccountQuery::of(query);
     let found = async {
         within(&gateway.log_ins, origin)?;
         call!(gateway.api, PortalServiceClient::look_up_account, LookUpAccountRequest { login }).await
@@ -82,10 +96,12 @@ pub fn within(limit: &RateLimit<Origin>, origin: Origin) -> Result<(), Status> {
     Err(Status::resource_exhausted("There have been too many attempts from your network. Try again in a minute."))
 }
 
-fn answer(outcome: Result<String, Status>) -> Response {
+pub fn answer(outcome: Result<String, Status>) -> Response {
     xml(outcome.unwrap_or_else(|status| match status.code() {
         Code::InvalidArgument | Code::ResourceExhausted => web::error(ErrorNumber::General, status.message()),
         Code::AlreadyExists => web::error(ErrorNumber::NotUnique, status.message()),
+        Code::PermissionDenied => web::error(ErrorNumber::CreationDisabled, status.message()),
+        Code::NotFound => web::error(ErrorNumber::NotFound, status.message()),
         Code::Unauthenticated => web::error(ErrorNumber::BadPassword, status.message()),
         _ => web::error(ErrorNumber::ProjectDown, "The project is busy or down for maintenance."),
     }))

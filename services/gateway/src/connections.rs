@@ -39,6 +39,9 @@ pub async fn serve(mut listener: TcpListener, router: Router, proxies: Vec<IpNet
         let _ = socket.set_nodelay(true);
         let service = router.clone().map_request(move |mut request: hyper::Request<hyper::body::Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
+            if let Some(local) = crate::paths::local(request.uri()) {
+                *request.uri_mut() = local;
+            }
             request
         });
         let mut writer = TimeoutWriter::new(socket);

@@ -11,18 +11,13 @@ use futures::StreamExt;
 use muster_boinc::{reply, request};
 use muster_proto::scheduler_service_client::SchedulerServiceClient;
 use muster_runtime::{
-    call,
+    Holding, Memory, call,
     metrics::{self, CONTACTS_WAITING},
 };
 
 use tonic::Code;
 
-use crate::{
-    Gateway, drain,
-    links::SignedLinks,
-    memory::{Holding, Memory},
-    xml,
-};
+use crate::{Gateway, drain, links::SignedLinks, xml};
 
 /// Of a longer request only the reports in this much are taken. The client repeats the others.
 const READ_BYTES: usize = 16 << 20;

@@ -76,12 +76,7 @@ pub async fn download(
         }
         Body::from(content.slice(part.start as usize..part.end as usize))
     } else {
-        Body::from_stream(gateway.files.read(&muster_files::input_key(&sha256), part.clone()).await.map_err(
-            |error| match error {
-                muster_files::Error::NotFound => StatusCode::NOT_FOUND,
-                _ => StatusCode::SERVICE_UNAVAILABLE,
-            },
-        )?)
+        Body::from_stream(gateway.files.read(&muster_files::input_key(&sha256), part.clone()).await.map_err(status_of)?)
     };
     let mut response = body.into_response();
     let headers = response.headers_mut();
@@ -92,6 +87,13 @@ pub async fn download(
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
     }
     Ok(response)
+}
+
+pub fn status_of(error: muster_files::Error) -> StatusCode {
+    match error {
+        muster_files::Error::NotFound => StatusCode::NOT_FOUND,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    }
 }
 
 /// The first range asked for, if any.

@@ -10,7 +10,10 @@ mod contact;
 mod door;
 mod download;
 mod links;
-mod memory;
+mod managers;
+mod pages;
+mod paths;
+mod recent;
 mod shares;
 mod upload;
 
@@ -63,6 +66,7 @@ struct Gateway {
     presigner: Option<Presigner>,
     small_files: download::SmallFiles,
     uploads: upload::Uploads,
+    public: pages::Public,
     contacts: contact::Contacts,
     log_ins: RateLimit<shares::Origin>,
     sign_ups: RateLimit<shares::Origin>,
@@ -83,6 +87,7 @@ fn router(settings: Settings) -> Router {
     let gateway = Gateway {
         small_files: download::SmallFiles::new(api.clone()),
         uploads: upload::Uploads::new(scheduler.clone()),
+        public: pages::Public::new(),
         contacts: contact::Contacts::new(max_requests),
         log_ins: RateLimit::per_hour(settings.log_ins_per_hour),
         sign_ups: RateLimit::per_hour(settings.sign_ups_per_hour),
@@ -97,7 +102,9 @@ fn router(settings: Settings) -> Router {
             .route_layer(from_fn_with_state(door::Door::new(&trusted_proxies, max_requests, refusal), door::pass))
     };
     let others = Router::new()
-        .route("/", get(attach::master_page))
+        .merge(pages::routes())
+        .merge(managers::routes())
+        .route("/notices.php", get(attach::notices))
         .route("/get_project_config.php", get(attach::project_config))
         .route("/create_account.php", get(attach::create_account))
         .route("/lookup_account.php", get(attach::look_up_account))
@@ -106,6 +113,7 @@ fn router(settings: Settings) -> Router {
     // Slow transfers have their own places, and so cannot crowd out contacts.
     guarded(Router::new().route("/scheduler", post(contact::contact)), "contact", contact::come_back_later)
         .merge(guarded(others, "transfer", || StatusCode::SERVICE_UNAVAILABLE.into_response()))
+        .fallback(pages::missing)
         .layer(RequestBodyTimeoutLayer::new(SILENCE))
         .with_state(Arc::new(gateway))
 }

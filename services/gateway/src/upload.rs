@@ -17,15 +17,11 @@ use muster_proto::{
     CheckOutputRequest, CheckOutputResponse, FreezeOutcome, FreezeOutputsRequest, ReceivedOutput,
     received_output::Place, scheduler_service_client::SchedulerServiceClient,
 };
-use muster_runtime::{Grouper, Peer, call};
+use muster_runtime::{Grouper, Holding, Memory, Peer, call};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
-use crate::{
-    Gateway, drain,
-    memory::{Holding, Memory},
-    xml,
-};
+use crate::{Gateway, drain, xml};
 
 const MAX_OUTPUTS_PER_CALL: usize = 256;
 /// The stock client asks how much is held, and resumes, only for files of this size or more.

@@ -1,6 +1,7 @@
 //! The janitor: slow periodic work that nothing else waits for. Each chore has its own loop, so none holds up another.
 
 mod census;
+mod export;
 mod retention;
 mod speeds;
 mod tails;
@@ -41,6 +42,7 @@ pub fn start(store: Store, files: Files) {
     every!(5, "delete spent files", tidy);
     every!(3, "clear retired batches", clear_retired);
     every!(5, "purge old batches", purge);
+    every!(10, "export statistics", export);
     every!(600, "discard abandoned submissions", discard_abandoned);
     retention::sweep_orphans(janitor);
 }

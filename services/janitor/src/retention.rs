@@ -97,9 +97,7 @@ impl Janitor {
     pub(crate) async fn purge(&self) -> Chore {
         let (began, retention) = (Instant::now(), self.view().await?.rulebook.policy.retention.clone());
         let Some(mut stretch) = self.store.next_purge(JOBS_PER_PURGE, retention.archive).await? else {
-            if let Some(age) = retention.retire_after {
-                self.store.retire_ended(age.as_secs_f64()).await?;
-            }
+            self.store.retire_ended(retention.retire_after.map(|age| age.as_secs_f64())).await?;
             if let Some(age) = retention.purge_after {
                 self.store.begin_purges(age.as_secs_f64()).await?;
             }

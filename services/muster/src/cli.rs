@@ -6,12 +6,15 @@ mod app_rules;
 mod app_settings;
 mod batch;
 mod connection;
+mod create_work;
 mod explain;
 mod fetch;
 mod files;
 mod fleet;
 mod hosts;
+mod import;
 mod key;
+mod news;
 mod output;
 mod policy;
 mod preferences;
@@ -32,6 +35,7 @@ use anyhow::Context;
 pub use connection::Api;
 pub use files::{LocalFile, upload_missing};
 pub use key::KeyFile;
+pub use muster_jobs::read_text;
 use muster_runtime::Secret;
 pub use output::Output;
 
@@ -102,6 +106,16 @@ pub enum Command {
     /// Manage teams of volunteers
     #[command(subcommand)]
     Team(fleet::TeamCommand),
+    /// Take over a BOINC project's files and people
+    Import(import::Import),
+    /// Submit jobs with the flags of BOINC's create_work
+    #[command(disable_help_flag = true)]
+    CreateWork(create_work::Words),
+    /// Manage the news that volunteers see
+    #[command(subcommand)]
+    News(news::Command),
+    /// Print a link that logs a browser in to the console, once
+    Console,
     /// Manage the code-signing key
     #[command(subcommand)]
     Key(key::Command),
@@ -112,9 +126,11 @@ impl Command {
         let output = options.output();
         let api = async || options.connect().await;
         match self {
-            // These two can do without a server.
+            // These can do without a server.
             Self::Key(command) => command.run(&options).await,
             Self::Validator(command) => command.run(&options).await,
+            Self::Import(import) => import.run(&options).await,
+            Self::CreateWork(words) => words.run(&options).await,
             Self::Policy(command) => command.run(&api().await?, output).await,
             Self::Team(command) => command.run(&api().await?, output).await,
             Self::Status { cache: true } => project::lanes(&api().await?, output).await,
@@ -125,6 +141,8 @@ impl Command {
             Self::Pool(command) => command.run(&api().await?, output).await,
             Self::Explain(command) => command.run(&api().await?, output).await,
             Self::Status { .. } => project::status(&api().await?, output).await,
+            Self::News(command) => command.run(&api().await?, output).await,
+            Self::Console => project::console(&api().await?, output).await,
             Self::Audit => project::audit(&api().await?, output).await,
             Self::Log(limit) => project::log(&api().await?, limit, output).await,
             Self::Token(command) => command.run(&api().await?, output).await,
@@ -154,11 +172,6 @@ fn mask<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>) -> Option<prost_t
     Some(prost_types::FieldMask {
         paths: fields.into_iter().filter(|(_, given)| *given).map(|(path, _)| path.into()).collect(),
     })
-}
-
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(muster_jobs::decoded(file)));
-    text.with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Muster's folder under an XDG base directory.

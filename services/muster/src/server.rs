@@ -124,15 +124,17 @@ async fn start(
                     });
                 }
                 Role::Api => {
-                    let (mut public, portal) = muster_api::start(muster_api::Settings {
+                    let settings = muster_api::Settings {
+                        mailer: tuning.mailer()?,
                         store: parts.store()?,
                         files: parts.files()?,
                         feeder: parts.peer(Role::Feeder)?,
                         operator_token: parts.operator_token()?,
                         is_watched: tuning.status_listen.is_some(),
-                    });
+                    };
+                    let mut public = muster_api::start(settings, &mut internal, token);
                     public.tls = tuning.tls()?;
-                    internal.add_internal(portal, token);
+
                     outer.spawn(public.serve(api.take().context("no listener")?, max_requests, stop.clone()));
                 }
                 Role::Feeder => internal.add_internal(muster_feeder::start(parts.store()?, parts.cache()?), token),

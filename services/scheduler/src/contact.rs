@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use muster_dispatch::{Applicant, Budget, Refusal, policy::DeadlineCheck};
-use muster_model::{Earnings, Outcome};
-use muster_proto::{Account, ContactRequest, ContactResponse, HostMemo};
+use muster_model::{Earnings, Outcome, md5_hex};
+use muster_proto::{Account, ContactRequest, ContactResponse, HostMemo, Link};
 use muster_runtime::{metrics, telemetry};
 use muster_store::{
     contacts::ContactWrite,
@@ -229,7 +229,23 @@ fn introduce(caller: &Caller, host: &Applicant, now: f64) -> ContactResponse {
             recent_credit,
             team_id,
             team_name,
+            cross_project_id: if caller.is_weak { String::new() } else { caller.cpid.clone() },
+            email_hash: if caller.is_weak || caller.email.is_empty() {
+                String::new()
+            } else {
+                md5_hex(&[&caller.email])
+            },
+            public_cpid: md5_hex(&[&caller.cpid, &caller.email]),
+            create_time: caller.created_at,
         }),
+        links: host
+            .rulebook
+            .policy
+            .site
+            .links
+            .iter()
+            .map(|(name, url)| Link { name: name.clone(), url: url.clone() })
+            .collect(),
         host_credit,
         host_recent_credit,
         preferences: host.dossier.preferences.clone(),

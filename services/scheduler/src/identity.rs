@@ -25,6 +25,11 @@ impl Scheduler {
         if !caller.host.is_described_by(info) {
             self.store.describe_host(caller.host.id, info).await?;
         }
+        let proposed = &request.cross_project_id;
+        if !caller.is_weak && *proposed != caller.cpid && hex::decode_to_slice(proposed, &mut [0; 16]).is_ok() {
+            self.store.adopt_cpid(caller.volunteer, proposed).await?;
+            caller.cpid.clone_from(proposed);
+        }
         Ok((caller, assigned))
     }
 

@@ -85,6 +85,7 @@ impl<'a> Work<'a> {
             plan_class: plan_class.into(),
             program: program.version().map(files).unwrap_or_default(),
             launched: program.version().is_some_and(|version| version.build.launched),
+            options: program.version().map(|version| version.build.options.clone()),
             own_program: matches!(program, Program::Own(_)),
             variant,
             usage: Some(Usage {

@@ -105,7 +105,7 @@ impl Workunit {
         }
         let changed = copies.iter().zip(&self.copies).filter(|(now, before)| now.verdict != before.verdict);
         // Copies that are aborted because nobody wants them are no news to the submitter.
-        let abandoned = matches!(state, WorkunitState::Cancelled | WorkunitState::Retried);
+        let abandoned = matches!(state, WorkunitState::Cancelled | WorkunitState::Retried | WorkunitState::Aborted);
         let disputed = |copy: &Copy| matches!(copy.verdict, Verdict::Inconclusive | Verdict::Unchecked);
         let running = || copies.iter().filter(|copy| copy.state == ResultState::InProgress);
         let counted_on = Vec::from_iter(copies.iter().map(|&copy| Copy { straggling: false, ..copy }));
@@ -160,7 +160,11 @@ fn copies_wanted(rules: &Replication, copies: &[Copy]) -> Result<u32, WorkunitSt
 
 #[cfg(test)]
 mod tests {
-    use muster_model::{Distinct, ResultState::*, WorkunitState::*};
+    use muster_model::{
+        Distinct,
+        ResultState::*,
+        WorkunitState::{Cancelled, Done, NoAgreement, Open, TooManyCopies, TooManyErrors},
+    };
     use proptest::prelude::*;
 
     use super::*;

@@ -36,6 +36,20 @@ pub fn join(args: &[String]) -> Result<String, Unsendable> {
     if line.len() > MAX_BYTES { Err(Unsendable::TooLong) } else { Ok(line) }
 }
 
+/// The arguments that a client makes of a line.
+pub fn split(line: &str) -> Vec<String> {
+    let (mut args, mut rest) = (Vec::new(), line.trim_ascii_start());
+    while let Some(first) = rest.chars().next() {
+        let parts = match first {
+            '"' | '\'' => rest[1..].split_once(first).unwrap_or((&rest[1..], "")),
+            _ => rest.split_once(|c: char| c.is_ascii_whitespace()).unwrap_or((rest, "")),
+        };
+        args.push(parts.0.to_owned());
+        rest = parts.1.trim_ascii_start();
+    }
+    args
+}
+
 fn quote_for(arg: &str) -> Result<&'static str, &'static str> {
     if arg.contains('<') {
         Err("a '<'")
@@ -67,6 +81,17 @@ mod tests {
             line(&["-n", "two words", "", "it's", "say \"hi\"", "a&b"]).unwrap(),
             r#"-n "two words" "" it's 'say "hi"' a&b"#
         );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(muster_model::seeded())]
+
+        #[test]
+        fn what_is_joined_splits_back(args in proptest::collection::vec(r#"[ab '"&é-]{0,4}"#, 0..5)) {
+            if let Ok(line) = join(&args) {
+                proptest::prop_assert_eq!(split(&line), args);
+            }
+        }
     }
 
     #[test]

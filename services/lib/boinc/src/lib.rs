@@ -1,13 +1,19 @@
 //! BOINC's wire formats and signatures. No I/O.
 //!
 //! What clients send only resembles XML, and they read replies with a token scanner, so neither direction can use
-//! an XML library.
+//! an XML library. Operators' files and submitters' requests are near enough to XML for one.
 
 pub mod command_line;
 pub mod keys;
+pub mod managers;
+pub mod preferences;
+pub mod remote;
 pub mod reply;
 pub mod request;
 mod scan;
+pub mod statistics;
+pub mod template;
+pub mod tree;
 pub mod upload;
 pub mod web;
 mod write;

@@ -4,12 +4,14 @@ mod work;
 
 use std::fmt::Display;
 
-use muster_proto::{ContactResponse, FileDigest, Preferences, Trickle};
+use muster_proto::{ContactResponse, FileDigest, Trickle};
 
 use crate::{keys::HexBlock, write::Xml};
 
 /// Clients ignore parts of a reply from a server that they take to be older.
 const SCHEDULER_VERSION: u32 = 803;
+
+const NEWS_SECONDS: u32 = 86_400;
 
 /// Where a client is to move files.
 pub trait Links {
@@ -37,12 +39,20 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
             xml.leaf("user_expavg_credit", account.recent_credit);
             xml.leaf("teamid", account.team_id);
             xml.leaf("team_name", &account.team_name);
+            xml.leaf("user_create_time", account.create_time as i64);
+            let ids = [
+                ("cross_project_id", &account.cross_project_id),
+                ("email_hash", &account.email_hash),
+                ("external_cpid", &account.public_cpid),
+            ];
+            ids.into_iter().filter(|(_, id)| !id.is_empty()).for_each(|(name, id)| xml.leaf(name, id));
         }
+        pages(xml, reply);
         xml.leaf("host_total_credit", reply.host_credit);
         xml.leaf("host_expavg_credit", reply.host_recent_credit);
         if let Some(chosen) = &reply.preferences {
             xml.leaf("host_venue", &reply.venue);
-            preferences(xml, chosen);
+            xml.element("project_preferences", |xml| crate::preferences::write(xml, chosen));
         }
         reply.unused_processors.iter().for_each(|kind| xml.leaf("no_rsc_apps", kind));
         reply.delete_files.iter().for_each(|name| xml.leaf("delete_file_info", name));
@@ -75,20 +85,22 @@ pub fn render(reply: &ContactResponse, links: &impl Links) -> String {
     })
 }
 
-fn preferences(xml: &mut Xml, chosen: &Preferences) {
-    xml.element("project_preferences", |xml| {
-        xml.leaf("resource_share", chosen.resource_share.unwrap_or(100.0));
-        for name in &chosen.refused_processors {
-            let gpu = crate::GPU_KINDS.iter().find(|kind| kind.processor == name).map(|kind| kind.reply_type);
-            gpu.or((name == "cpu").then_some("CPU")).into_iter().for_each(|kind| xml.leaf("no_rsc", kind));
-        }
-        xml.element("project_specific", |xml| {
-            chosen
-                .values
-                .iter()
-                .filter(|(name, _)| is_preference_name(name))
-                .for_each(|(name, value)| xml.leaf(name, value))
-        });
+fn pages(xml: &mut Xml, reply: &ContactResponse) {
+    xml.element("gui_urls", |xml| {
+        let mut link = |name: &str, url: &dyn Display| {
+            xml.element("gui_url", |xml| {
+                xml.leaf("name", name);
+                xml.leaf("url", url);
+            })
+        };
+        link("Your account", &format_args!("{}account", reply.master_url));
+        reply.links.iter().for_each(|other| link(&other.name, &other.url));
+    });
+    xml.element("rss_feeds", |xml| {
+        xml.element("rss_feed", |xml| {
+            xml.leaf("url", format_args!("{}notices.php", reply.master_url));
+            xml.leaf("poll_interval", NEWS_SECONDS);
+        })
     });
 }
 
@@ -142,7 +154,7 @@ fn message(xml: &mut Xml, priority: &str, text: &str) {
 
 #[cfg(test)]
 mod tests {
-    use muster_proto::{Account, Task, TaskGroup, Usage};
+    use muster_proto::{Account, Preferences, Task, TaskGroup, Usage};
     use proptest::prelude::*;
 
     use super::*;
@@ -162,7 +174,9 @@ mod tests {
 
     /// Each leaf's name and text, in order.
     fn leaves(parent: Element, found: &mut Vec<(String, String)>) -> Result<(), Malformed> {
-        const PARENTS: [&str; 8] = [
+        const PARENTS: [&str; 10] = [
+            "gui_urls",
+            "gui_url",
             "app",
             "app_version",
             "project_preferences",
@@ -190,6 +204,7 @@ mod tests {
             acknowledged: vec![own()],
             abort: vec![own()],
             delete_files: vec![own()],
+            links: vec![muster_proto::Link { name: own(), url: own() }],
             account: Some(Account { name: own(), team_name: own(), ..Account::default() }),
             preferences: Some(Preferences { values: [("value".into(), own())].into(), ..Preferences::default() }),
             work: vec![TaskGroup {

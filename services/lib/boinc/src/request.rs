@@ -56,6 +56,7 @@ fn read(body: &[u8], is_cut: bool) -> Result<ContactRequest, Malformed> {
     let ending = Scanner::new(body).root("scheduler_request")?.children(|child| {
         match child.name {
             b"authenticator" => request.account_key = child.text()?,
+            b"cross_project_id" => request.cross_project_id = child.text()?,
             b"hostid" => request.host_id = child.integer()?,
             b"rpc_seqno" => request.sequence = child.integer_or(-1)?,
             b"core_client_major_version" => version[0] = child.integer_or(0)?,

@@ -123,12 +123,12 @@ impl Cache {
         for lane in lanes {
             calls.zcard(key(&format!("lane:{}", lane.id)));
         }
-        Ok(self.checked(calls.query_async(&mut self.connection()).await)?)
+        self.checked(calls.query_async(&mut self.connection()).await)
     }
 
     /// Declares the directory complete, after a start or a flush.
     pub async fn mark_rebuilt(&self) -> Result<(), Error> {
-        Ok(self.checked(self.connection().set_nx(key("version"), rand::random::<u64>()).await)?)
+        self.checked(self.connection().set_nx(key("version"), rand::random::<u64>()).await)
     }
 
     /// Replaces a lane's entries with `head`, which has up to `depth` of each track, one track after another.
@@ -144,14 +144,14 @@ impl Cache {
             demand.holders.iter().for_each(|holder| write!(entry, "{holder},").expect("a string accepts any text"));
             call.arg(0).arg(entry);
         }
-        Ok(self.checked(call.invoke_async(&mut self.connection()).await)?)
+        self.checked(call.invoke_async(&mut self.connection()).await)
     }
 
     pub async fn close(&self, lane: LaneId) -> Result<(), Error> {
         let mut call = FILL.prepare_invoke();
-        Ok(self.checked(
+        self.checked(
             call.arg(PREFIX).arg(rand::random::<u64>()).arg(lane.0).arg("").invoke_async(&mut self.connection()).await,
-        )?)
+        )
     }
 
     /// Gives a lease for each wish. Gives `None`, and takes nothing, unless the directory is complete and still at `version`.

@@ -33,6 +33,7 @@ section! { Policy {
     stragglers: Stragglers = Stragglers::default(),
     credit: Credit = Credit::default(),
     retention: Retention = Retention::default(),
+    site: Site = Site::default(),
     plan_classes: BTreeMap<String, PlanClass> = BTreeMap::new(),
     rules: Vec<Rule> = Vec::new(),
 } }
@@ -127,6 +128,23 @@ section! { Retention {
     archive: bool = true,
 } }
 
+section! { Site {
+    description: String = String::new(),
+    terms: String = String::new(),
+    sign_up: SignUp = SignUp::Open,
+    links: BTreeMap<String, String> = BTreeMap::new(),
+    #[serde(with = "humantime_serde")]
+    export_every: Duration = 24 * HOUR,
+} }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SignUp {
+    Open,
+    Invitation,
+    Closed,
+}
+
 /// What happens where an expression holds: either a refusal, or another estimate of speed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -168,6 +186,11 @@ impl Policy {
                 seconds(self.hosts.request_delay.max(self.hosts.min_work_interval)),
                 0.0..=172_800.0,
             ),
+            // The Manager keeps the terms, escaped, in 64 KiB.
+            ("the length of site.terms", self.site.terms.len() as f64, 0.0..=30_000.0),
+            ("the length of site.description", self.site.description.len() as f64, 0.0..=10_000.0),
+            ("the number of site.links", self.site.links.len() as f64, 0.0..=10.0),
+            ("site.export_every, in days,", seconds(self.site.export_every) / 86_400.0, 0.0..=365.0),
             ("hosts.max_cpus", self.hosts.max_cpus.into(), 1.0..=4096.0),
             ("versions.random_factor", self.versions.random_factor, 0.0..=10.0),
             ("versions.max_speed_factor", self.versions.max_speed_factor, 1.0..=1e4),
@@ -180,6 +203,13 @@ impl Policy {
             ("credit.max_per_result", self.credit.max_per_result, 0.0..=1e9),
             ("each time of retention, in days,", seconds(longest) / 86_400.0, 0.0..=36_525.0),
         ];
+        let is_web =
+            |url: &str| url.len() < 256 && ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme));
+        if let Some((name, _)) = self.site.links.iter().find(|(name, url)| name.len() > 60 || !is_web(url)) {
+            return Err(format!(
+                "site.links: {name:.80?} needs a name of up to 60 bytes, and an http:// or https:// URL of up to 255"
+            ));
+        }
         match figures.into_iter().find(|(_, figure, range)| !range.contains(figure)) {
             Some((name, _, range)) => Err(format!("{name} must be from {} to {}", range.start(), range.end())),
             None => Ok(()),

@@ -6,6 +6,7 @@
 //! | `outputs/XX/NAME.RANDOM` | an output. Each upload has its own key, so none can change what another wrote |
 //! | `partial/NAME/START-END` | a piece of an unfinished upload. It may be deleted at any time |
 //! | `archive/BATCH/JOB.jsonl.gz` | the history of a stretch of a purged batch, from that job on |
+//! | `stats/TIME/NAME`, `stats/latest` | an export for statistics sites, and the time of the latest that is whole |
 
 mod partial;
 mod s3;
@@ -76,6 +77,12 @@ pub fn new_output_key(name: &str) -> String {
 
 pub fn archive_key(batch: muster_model::BatchId, first_job: i64) -> String {
     format!("archive/{batch}/{first_job:012}.jsonl.gz")
+}
+
+pub const LATEST_EXPORT: &str = "stats/latest";
+
+pub fn export_key(time: &str, name: &str) -> String {
+    format!("stats/{time}/{name}")
 }
 
 /// What an object holds, by its key.

@@ -32,6 +32,10 @@ impl Files {
         Ok(checked.boxed())
     }
 
+    pub async fn read_text(&self, key: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.store.get(&key.into()).await?.bytes().await?).into())
+    }
+
     /// Stores nothing if `data` ends with an error.
     pub async fn write_whole(&self, key: &str, data: impl Stream<Item = Result<Bytes>>) -> Result<Sha256> {
         let (mut incoming, mut data) = (self.receive(key), std::pin::pin!(data));

@@ -68,6 +68,7 @@ impl Stage {
         };
         for (name, stored) in names.iter().zip(&copy.outputs) {
             let (Some(digest), path) = (&stored.digest, folder.join(name)) else { continue };
+            fs::create_dir_all(path.with_file_name("")).await?;
             match (&stored.content, &stored.object) {
                 (Some(content), _) => fs::write(&path, content).await?,
                 (None, Some(key)) => {

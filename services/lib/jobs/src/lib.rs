@@ -114,6 +114,11 @@ pub fn read_rows<'a>(bytes: impl Read + 'a, args: &'a [String]) -> anyhow::Resul
 }
 
 /// Without its byte-order mark, and in UTF-8 if that mark says UTF-16.
-pub fn decoded(bytes: impl Read) -> impl Read {
+fn decoded(bytes: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text = File::open(path).and_then(|file| std::io::read_to_string(decoded(file)));
+    text.with_context(|| format!("cannot read {}", path.display()))
 }

@@ -9,6 +9,7 @@ pub enum Scope {
     Submit,
     Apps,
     Admin,
+    Remote,
 }
 
 #[derive(Debug, Clone, sqlx::FromRow)]
@@ -33,7 +34,10 @@ impl Principal {
     }
 
     pub fn has(&self, scope: Scope) -> bool {
-        scope == Scope::Read || self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
+        scope == Scope::Read
+            || self.scopes.contains(&scope)
+            || self.scopes.contains(&Scope::Admin)
+            || scope == Scope::Submit && self.scopes.contains(&Scope::Remote)
     }
 
     /// The one submitter whose things this caller may see, or `None` for all.

@@ -1,6 +1,6 @@
 //! Apps, their versions, and the snapshot of both that services work from.
 
-use muster_proto::{Assimilation, CreditRule, Placement, Validation, Validator};
+use muster_proto::{Assimilation, ClientOptions, CreditRule, Placement, Validation, Validator};
 use serde::{Deserialize, Serialize};
 
 use crate::{AppId, Digest, Holder, HostId, Needs, Processor, SubmitterId, VersionId, VolunteerId};
@@ -141,6 +141,8 @@ pub struct Build {
     pub launched: bool,
     /// Whether they are not a program, but what a container app's wrapper runs.
     pub variant: bool,
+    #[serde(default)]
+    pub options: ClientOptions,
 }
 
 /// A code-signing key that the project has had.

@@ -76,6 +76,11 @@ impl TryFrom<&muster_proto::FileDigest> for Digest {
     }
 }
 
+/// The MD5 of texts put end to end, in hex, as BOINC derives its hashes and ids.
+pub fn md5_hex(parts: &[&str]) -> String {
+    hex::encode(parts.iter().fold(Md5::new(), Md5::chain_update).finalize())
+}
+
 /// Computes a [`Digest`] from a stream.
 #[derive(Default)]
 pub struct Hasher {
@@ -97,6 +102,17 @@ impl Hasher {
 
     pub fn finish(self) -> Digest {
         Digest { sha256: self.sha256.finalize().into(), md5: self.md5.finalize().into(), size: self.size }
+    }
+}
+
+impl std::io::Write for Hasher {
+    fn write(&mut self, data: &[u8]) -> std::io::Result<usize> {
+        self.update(data);
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

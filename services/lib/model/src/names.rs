@@ -82,6 +82,19 @@ pub fn check_plain_name(what: &'static str, name: &str) -> Result<(), BadName> {
     )
 }
 
+/// Checks the name of a file in a task's working directory, which may lie in a folder there.
+pub fn check_file_name(name: &str) -> Result<(), BadName> {
+    BadName::unless(name.len() <= 200, "file name", name, "use at most 200 bytes")?;
+    name.split('/')
+        .try_for_each(|part| check_plain_name("file name", part))
+        .map_err(|why| BadName { name: name.chars().take(80).collect(), ..why })
+}
+
+/// A name as it may be published. Some people give their email address as theirs.
+pub fn without_address(name: &str) -> String {
+    name.split_once('@').filter(|(_, rest)| rest.contains('.')).map_or(name.into(), |(start, _)| format!("{start}…"))
+}
+
 /// Checks a job's name, which becomes one component of a path when outputs are fetched.
 pub fn check_job_name(name: &str) -> Result<(), BadName> {
     let allowed = (1..=200).contains(&name.len())

@@ -50,7 +50,7 @@ impl Average {
 }
 
 /// What became of a copy, as far as its host's standing goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, sqlx::Type)]
 #[sqlx(type_name = "outcome", rename_all = "snake_case")]
 pub enum Outcome {
     /// Reported, and not yet judged.

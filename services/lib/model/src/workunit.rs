@@ -14,6 +14,8 @@ pub enum WorkunitState {
     Cancelled,
     /// A new workunit has taken over its job.
     Retried,
+    /// Its owner has given up this one job.
+    Aborted,
 }
 
 impl WorkunitState {
@@ -23,6 +25,7 @@ impl WorkunitState {
             Self::TooManyErrors => Some(("too many copies failed", 2)),
             Self::NoAgreement => Some(("its copies did not agree", 4)),
             Self::TooManyCopies => Some(("it used up its copies", 8)),
+            Self::Aborted => Some(("it was cancelled", 16)),
             _ => None,
         }
     }

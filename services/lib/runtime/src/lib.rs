@@ -3,6 +3,7 @@
 mod crews;
 mod group;
 mod json_log;
+mod memory;
 pub mod metrics;
 mod outbox;
 mod peer;
@@ -16,6 +17,7 @@ pub mod telemetry;
 
 pub use crews::Crews;
 pub use group::Grouper;
+pub use memory::{Holding, Memory};
 pub use outbox::Outbox;
 pub use peer::{Address, Credentials, Peer};
 pub use rate::RateLimit;

@@ -1,5 +1,6 @@
 //! Calls to another service: balanced over its replicas, authenticated, traced, and with a deadline.
 
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use std::{
     collections::{BTreeMap, BTreeSet},
     error::Error,
@@ -136,6 +137,24 @@ impl Peer {
         }
         self.0.stale.notify_one();
         Err(failure.unwrap_or_else(|| Status::unavailable("the service's name has no address")))
+    }
+
+    /// Passes an HTTP request on to the next replica. Its body is a stream, so it cannot be tried at another.
+    pub async fn relay(&self, request: axum::extract::Request) -> Option<axum::response::Response> {
+        let (replica, (head, body)) = (self.in_order().await.into_iter().next()?, request.into_parts());
+        let mut inner = http::Request::builder()
+            .method(head.method)
+            .uri(head.uri.path_and_query()?.as_str())
+            .header(AUTHORIZATION, self.0.authorization.as_bytes());
+        if let Some(kind) = head.headers.get(CONTENT_TYPE) {
+            inner = inner.header(CONTENT_TYPE, kind);
+        }
+        let response =
+            tower::ServiceExt::oneshot(replica.channel.clone(), inner.body(tonic::body::Body::new(body)).ok()?).await;
+        if response.is_err() {
+            *replica.failed_at.lock().expect("no holder panics") = Some(Instant::now());
+        }
+        Some(response.ok()?.map(axum::body::Body::new))
     }
 
     async fn in_order(&self) -> Vec<Arc<Replica>> {

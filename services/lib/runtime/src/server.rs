@@ -63,12 +63,17 @@ impl<S> GrpcService for S where
 pub struct Services {
     routes: RoutesBuilder,
     names: Vec<&'static str>,
+    pages: Option<axum::Router>,
     pub tls: Option<ServerTlsConfig>,
 }
 
 /// The token that a call carries.
 pub fn bearer(metadata: &MetadataMap) -> Option<&str> {
     metadata.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")
+}
+
+fn is_among(metadata: &MetadataMap, tokens: &[Secret]) -> bool {
+    bearer(metadata).is_some_and(|offered| tokens.iter().any(|token| token.matches(offered)))
 }
 
 impl Services {
@@ -81,13 +86,32 @@ impl Services {
     /// Adds a service that only other services may call.
     pub fn add_internal<S: GrpcService>(&mut self, service: S, tokens: &[Secret]) {
         let tokens = std::sync::Arc::<[Secret]>::from(tokens);
-        let check = move |request: Request<()>| match bearer(request.metadata()) {
-            Some(offered) if tokens.iter().any(|token| token.matches(offered)) => Ok(request),
+        let check = move |request: Request<()>| match is_among(request.metadata(), &tokens) {
+            true => Ok(request),
             // Not UNAUTHENTICATED, which a gateway would pass on to the volunteer as a bad account key.
-            _ => Err(Status::permission_denied("this call needs the service token")),
+            false => Err(Status::permission_denied("this call needs the service token")),
         };
         self.routes.add_service(InterceptedService::new(service, check));
         self.names.push(S::NAME);
+    }
+
+    /// What has been added so far, to be called within this process.
+    pub fn routes(&self) -> tonic::service::Routes {
+        self.routes.clone().routes().prepare()
+    }
+
+    /// Has plain HTTP served on the same port.
+    pub fn add_pages(&mut self, pages: axum::Router) {
+        self.pages = Some(pages);
+    }
+
+    /// The same, for requests that only other services may relay.
+    pub fn add_internal_pages(&mut self, pages: axum::Router, tokens: &[Secret]) {
+        let tokens = std::sync::Arc::<[Secret]>::from(tokens);
+        self.add_pages(pages.route_layer(axum::middleware::map_request(move |request: axum::extract::Request| {
+            let is_ours = is_among(&MetadataMap::from_headers(request.headers().clone()), &tokens);
+            std::future::ready(if is_ours { Ok(request) } else { Err(http::StatusCode::FORBIDDEN) })
+        })));
     }
 
     /// Answers up to `max_calls` at once until `stop`, then finishes those under way.
@@ -117,11 +141,13 @@ impl Services {
             }
         };
         let overloaded = || Status::unavailable("the server is overloaded").into_http();
-        let routes = shed(self.routes.routes().into_axum_router(), "call", max_calls, overloaded)
+        let (calls, has_pages) = (self.routes.routes().into_axum_router(), self.pages.is_some());
+        let routes = shed(calls.merge(self.pages.unwrap_or_default()), "call", max_calls, overloaded)
             .layer(axum::middleware::from_fn(measure));
         self.tls
             .map_or_else(|| Ok(Server::builder()), |tls| Server::builder().tls_config(tls))?
             .http2_keepalive_interval(Some(PING_INTERVAL))
+            .accept_http1(has_pages)
             .trace_fn(telemetry::span_of_call)
             .add_routes(routes.into())
             .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stopping)

@@ -135,6 +135,23 @@ impl Store {
         self.recorded::<(BatchId,)>(change, query_as(sql).bind(id)).await.map(drop)
     }
 
+    /// Fails those of a running batch's jobs that are open, and has their hosts stop.
+    pub async fn abort_jobs(&self, change: Change<'_>, id: BatchId, numbers: &[i64]) -> Result<()> {
+        let sql = "WITH aborted AS (
+                UPDATE workunit SET state = 'aborted', wanted = 0, generation = generation + 1
+                WHERE batch_id = $1 AND number = ANY($2) AND state = 'open' AND (SELECT state = 'running' FROM batch WHERE id = $1)
+                RETURNING id, cardinality(holders) AS copies
+            ), stopped AS (
+                UPDATE result SET abandoned = true
+                WHERE id = ANY(ARRAY(SELECT id * 1000 + generate_series(0, copies - 1) FROM aborted)) AND (state = 'in_progress') IS TRUE
+            ), marked AS (
+                INSERT INTO transition_due (workunit_id) SELECT id FROM aborted WHERE copies > 0
+            )
+            INSERT INTO batch_progress (batch_id, failed, workunit_ids)
+            SELECT $1, count(*), array_agg(id) FROM aborted HAVING count(*) > 0 RETURNING true";
+        self.recorded::<(bool,)>(change, query_as(sql).bind(id).bind(numbers)).await.map(drop)
+    }
+
     /// Starts failed jobs over and, if `also_waiting`, those that wait after a failed copy. Says how many.
     pub async fn retry_batch(&self, change: Change<'_>, id: BatchId, also_waiting: bool) -> Result<u64> {
         let statement = query_as(include_str!("sql/retry.sql")).bind(id).bind(also_waiting);

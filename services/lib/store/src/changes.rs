@@ -30,13 +30,18 @@ pub struct RecordedChange {
 
 impl Store {
     /// Runs a statement that returns a row if it changes anything, and commits the record together with it.
-    pub(crate) async fn recorded<Row>(&self, change: Change<'_>, statement: Statement<'_, Row>) -> Result<Option<Row>>
+    /// What volunteers do to their own accounts has no record.
+    pub(crate) async fn recorded<Row>(
+        &self,
+        change: impl Into<Option<Change<'_>>>,
+        statement: Statement<'_, Row>,
+    ) -> Result<Option<Row>>
     where
         Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
     {
-        let mut transaction = self.pool().begin().await?;
+        let (change, mut transaction) = (change.into(), self.pool().begin().await?);
         let row = statement.fetch_all(&mut *transaction).await?.pop();
-        if row.is_some() {
+        if let Some(change) = change.filter(|_| row.is_some()) {
             change.record(&mut transaction).await?;
         }
         transaction.commit().await?;

@@ -85,6 +85,8 @@ pub struct Books {
     pub work_ratios: HashMap<VersionId, Average>,
     /// New ones only.
     pub entries: Vec<Entry>,
+    /// To be added.
+    pub copies: HashMap<(VersionId, Outcome), i64>,
 }
 
 impl Store {
@@ -150,7 +152,7 @@ impl Store {
                 .collect(),
             earnings: earnings.into_iter().map(|earnings| ((earnings.earner, earnings.id), earnings)).collect(),
             work_ratios: versions.into_iter().zip(ratios).collect(),
-            entries: Vec::new(),
+            ..Books::default()
         })
     }
 
@@ -172,7 +174,10 @@ impl Store {
             .bind(Vec::from_iter(books.earnings.values()))
             .bind(Vec::from_iter(books.standings.values()))
             .bind(Vec::from_iter(books.work_ratios.keys()))
-            .bind(Vec::from_iter(books.work_ratios.values()));
+            .bind(Vec::from_iter(books.work_ratios.values()))
+            .bind(Vec::from_iter(books.copies.keys().map(|key| key.0)))
+            .bind(Vec::from_iter(books.copies.keys().map(|key| key.1)))
+            .bind(Vec::from_iter(books.copies.values()));
         Ok(self.optional::<(i64,)>(statement).await?.is_some())
     }
 
@@ -189,5 +194,11 @@ impl Store {
 
     pub async fn earnings(&self, earner: Earner, id: i64) -> Result<Option<Earnings>> {
         Ok(self.books(&[], &[(earner, id)], &[]).await?.earnings.into_values().next())
+    }
+
+    pub async fn version_outcomes(&self, versions: &[VersionId]) -> Result<HashMap<(VersionId, Outcome), i64>> {
+        let rows =
+            self.all(query_as("SELECT * FROM version_outcome WHERE version_id = ANY($1)").bind(versions)).await?;
+        Ok(rows.into_iter().map(|(version, outcome, copies)| ((version, outcome), copies)).collect())
     }
 }

@@ -31,6 +31,12 @@ pub struct Caller {
     pub volunteer: VolunteerId,
     pub name: String,
     pub earnings: Option<Earnings>,
+    /// The key is the one that is good for the scheduler only.
+    pub is_weak: bool,
+    pub cpid: String,
+    pub email: String,
+    /// Unix time.
+    pub created_at: f64,
     pub team: Option<TeamId>,
     pub team_name: Option<String>,
     beta_tester: bool,
@@ -168,5 +174,9 @@ impl Store {
         let sql = "UPDATE host SET cpid = $2, fingerprint = $3, description = $4 WHERE id = $1";
         let statement = query_as(sql).bind(host).bind(&description.cpid).bind(fingerprint(description));
         self.execute(statement.bind(Json(description))).await
+    }
+
+    pub async fn adopt_cpid(&self, volunteer: VolunteerId, cpid: &str) -> Result<()> {
+        self.execute(query_as("UPDATE volunteer SET cpid = $2 WHERE id = $1").bind(volunteer).bind(cpid)).await
     }
 }

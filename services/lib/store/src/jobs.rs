@@ -37,6 +37,13 @@ pub struct JobCopy {
     pub stderr: Option<String>,
     /// The validator's, if more than digests decided.
     pub remark: Option<String>,
+    /// These three are Unix times.
+    pub sent_at: f64,
+    pub deadline: f64,
+    pub reported_at: Option<f64>,
+    pub elapsed_seconds: Option<f32>,
+    /// In words.
+    pub version: Option<String>,
 }
 
 /// Workunits that ended together.
@@ -141,7 +148,11 @@ impl Store {
     /// In the order given, with the last `stderr_chars` of each one's error output.
     pub async fn copies(&self, results: &[ResultId], stderr_chars: i32) -> Result<Vec<JobCopy>> {
         let sql = "SELECT result.*, job, (SELECT remark FROM judgement WHERE result_id = asked) FROM unnest($1::bigint[]) AS asked, LATERAL (
-                SELECT id, batch_id, host_id, state, verdict, exit_status, cpu_seconds, CASE WHEN $2 > 0 THEN right(stderr, $2) END AS stderr
+                SELECT id, batch_id, host_id, state, verdict, exit_status, cpu_seconds, elapsed_seconds,
+                    date_part('epoch', sent_at) AS sent_at, date_part('epoch', deadline) AS deadline,
+                    date_part('epoch', reported_at) AS reported_at,
+                    (SELECT trim(concat(number, ' for ', platform, ' ', plan_class)) FROM app_version WHERE id = version_id) AS version,
+                    CASE WHEN $2 > 0 THEN right(stderr, $2) END AS stderr
                 FROM result WHERE id = asked OFFSET 0
             ) AS result, LATERAL (
                 SELECT coalesce(name, number::text) AS job, number FROM workunit WHERE id = asked / 1000 OFFSET 0

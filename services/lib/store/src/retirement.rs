@@ -25,10 +25,10 @@ impl Store {
         Ok(self.recorded::<(BatchId,)>(change, query_as(sql).bind(id)).await?.is_some())
     }
 
-    /// Retires the batches that ended more than so many seconds ago.
-    pub async fn retire_ended(&self, seconds: f64) -> Result<()> {
+    /// Retires the batches that have ended and expired, or that ended more than so many seconds ago.
+    pub async fn retire_ended(&self, seconds: Option<f64>) -> Result<()> {
         let sql = "UPDATE batch SET state = 'retired', ended_at = now()
-            WHERE state IN ('finished', 'cancelled') AND ended_at < now() - $1 * interval '1 second'";
+            WHERE state IN ('finished', 'cancelled') AND (ended_at < now() - $1 * interval '1 second' OR expires_at < now())";
         self.execute(query_as(sql).bind(seconds)).await
     }
 

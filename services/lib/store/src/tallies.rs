@@ -43,4 +43,14 @@ impl Store {
             ) AS ended GROUP BY 1, 2, 3 HAVING sum(recent) >= 1";
         self.execute(query_as(sql)).await
     }
+
+    /// Jobs done and failed in each of the last `steps` of so many minutes, oldest first.
+    pub async fn throughput(&self, steps: i64, minutes: i64) -> Result<Vec<(i64, i64)>> {
+        let sql = "SELECT counts.* FROM generate_series($1 - 1, 0, -1) AS ago,
+                LATERAL (SELECT (floor(date_part('epoch', now()) / 60)::bigint / $2 - ago) * $2 AS first) AS step, LATERAL (
+                    SELECT coalesce(sum(done), 0)::bigint, coalesce(sum(failed), 0)::bigint FROM throughput
+                    WHERE minute >= first AND minute < first + $2
+                ) AS counts";
+        self.all(query_as(sql).bind(steps).bind(minutes)).await
+    }
 }

@@ -7,13 +7,6 @@ use sqlx::query_as;
 use crate::{Page, Result, Store, changes::Change};
 
 #[derive(sqlx::FromRow)]
-pub struct Credentials {
-    /// In PHC format.
-    pub password: String,
-    pub account_key: String,
-}
-
-#[derive(sqlx::FromRow)]
 pub struct Volunteer {
     pub id: VolunteerId,
     pub name: String,
@@ -80,22 +73,6 @@ macro_rules! host_columns {
 }
 
 impl Store {
-    /// Says whether the address was free.
-    pub async fn add_volunteer(&self, email: &str, name: &str, credentials: &Credentials) -> Result<bool> {
-        let sql = "INSERT INTO volunteer (email, name, password, account_key) VALUES ($1, $2, $3, $4)
-            ON CONFLICT (email) DO NOTHING RETURNING id";
-        let statement = query_as(sql).bind(email).bind(name).bind(&credentials.password).bind(&credentials.account_key);
-        Ok(self.optional::<(i32,)>(statement).await?.is_some())
-    }
-
-    pub async fn credentials(&self, email: &str) -> Result<Option<Credentials>> {
-        self.optional(
-            query_as("SELECT password, account_key FROM volunteer WHERE email = $1 AND password IS NOT NULL")
-                .bind(email),
-        )
-        .await
-    }
-
     /// Adds an account with no password, unless the address is taken.
     pub async fn create_volunteer(
         &self,
@@ -112,7 +89,11 @@ impl Store {
     }
 
     pub async fn volunteers(&self, page: Page) -> Result<Vec<Volunteer>> {
-        let sql = concat!("SELECT", volunteer_columns!(), "FROM volunteer WHERE id > $1 ORDER BY id LIMIT $2");
+        let sql = concat!(
+            "SELECT",
+            volunteer_columns!(),
+            "FROM volunteer WHERE id > $1 AND deleted_at IS NULL ORDER BY id LIMIT $2"
+        );
         self.all(query_as(sql).bind(page.after.unwrap_or(0)).bind(page.limit)).await
     }
 
@@ -125,7 +106,7 @@ impl Store {
         let sql = concat!(
             "UPDATE volunteer SET beta = coalesce($2, beta), banned = coalesce($3, banned), pool = coalesce($4, pool),
                  team_id = nullif(coalesce($5, team_id), 0)
-            WHERE id = $1 RETURNING",
+            WHERE id = $1 AND deleted_at IS NULL RETURNING",
             volunteer_columns!()
         );
         self.recorded(

@@ -16,7 +16,7 @@ pub enum TokenCommand {
     Create {
         submitter: String,
         /// What it may do [default: submit]
-        #[arg(long, value_delimiter = ',', value_parser = ["read", "submit", "apps", "admin"])]
+        #[arg(long, value_delimiter = ',', value_parser = ["read", "submit", "apps", "admin", "remote"])]
         scope: Vec<String>,
         /// How long it lasts [default: 90d]
         #[arg(long, value_parser = humantime::parse_duration)]

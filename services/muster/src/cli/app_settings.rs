@@ -128,6 +128,7 @@ impl Settings {
             name,
             inputs: self.inputs.unwrap_or_default(),
             outputs: outputs.into_iter().map(output).collect(),
+            no_outputs: false,
             replication: Some(Replication {
                 adaptive: self.adaptive == Some(true),
                 quorum: self.quorum.map_or(0, u32::from),

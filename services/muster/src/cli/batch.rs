@@ -284,7 +284,7 @@ async fn logs(api: &Api, batch_id: i64, job: String, failed_only: bool, output: 
 }
 
 pub fn copy_json(
-    JobCopy { job, host_id, outcome, cpu_seconds, stderr, result_id, remark }: &JobCopy,
+    JobCopy { job, host_id, outcome, cpu_seconds, stderr, result_id, remark, .. }: &JobCopy,
 ) -> serde_json::Value {
     json!({"job": job, "result": result_id, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds, "stderr": stderr, "remark": remark})
 }

@@ -6,9 +6,9 @@ use anyhow::Context;
 use muster_proto::{
     access_service_client::AccessServiceClient, app_service_client::AppServiceClient,
     batch_service_client::BatchServiceClient, file_service_client::FileServiceClient,
-    fleet_service_client::FleetServiceClient, job_service_client::JobServiceClient,
-    policy_service_client::PolicyServiceClient, project_service_client::ProjectServiceClient,
-    queue_service_client::QueueServiceClient, stub,
+    fleet_service_client::FleetServiceClient, import_service_client::ImportServiceClient,
+    job_service_client::JobServiceClient, policy_service_client::PolicyServiceClient,
+    project_service_client::ProjectServiceClient, queue_service_client::QueueServiceClient, stub,
 };
 use tonic::{
     Request, Status,
@@ -34,7 +34,10 @@ impl Interceptor for Bearer {
 type Transport = InterceptedService<Channel, Bearer>;
 
 #[derive(Clone)]
-pub struct Api(Transport);
+pub struct Api {
+    transport: Transport,
+    pub url: String,
+}
 
 impl Api {
     pub async fn connect(url: &str, token: &str, authority: Option<&Path>) -> anyhow::Result<Self> {
@@ -49,10 +52,8 @@ impl Api {
         let channel =
             endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL).connect().await;
         let bearer = format!("Bearer {}", token.trim()).try_into().context("the token is not valid")?;
-        Ok(Self(InterceptedService::new(
-            channel.with_context(|| format!("cannot reach the api at {url}"))?,
-            Bearer(bearer),
-        )))
+        let channel = channel.with_context(|| format!("cannot reach the api at {url}"))?;
+        Ok(Self { transport: InterceptedService::new(channel, Bearer(bearer)), url })
     }
 }
 
@@ -60,7 +61,7 @@ macro_rules! clients {
     ($($name:ident: $client:ident,)*) => {
         impl Api {
             $(pub fn $name(&self) -> $client<Transport> {
-                stub!($client, self.0.clone())
+                stub!($client, self.transport.clone())
             })*
         }
     };
@@ -72,6 +73,7 @@ clients! {
     batches: BatchServiceClient,
     files: FileServiceClient,
     fleet: FleetServiceClient,
+    imports: ImportServiceClient,
     jobs: JobServiceClient,
     policy: PolicyServiceClient,
     project: ProjectServiceClient,

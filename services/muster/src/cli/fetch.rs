@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use muster_model::{Digest, check_job_name, check_plain_name};
+use muster_model::{Digest, check_file_name, check_job_name};
 use muster_proto::{FetchOutputsRequest, JobState, ListJobsRequest, OutputFile, WantedOutput};
 
 use super::{Api, LocalFile, batch};
@@ -42,9 +42,9 @@ impl Target {
     fn new(folder: &Path, job: &str, output: OutputFile) -> anyhow::Result<Self> {
         // The server checks these too, but it is not trusted with this machine's files.
         check_job_name(job)?;
-        check_plain_name("the output name", &output.name)?;
+        check_file_name(&output.name)?;
         let folder = folder.join(job);
-        let unfinished = folder.join(format!(".{}.{:.16}", output.name, hex::encode(&output.sha256)));
+        let unfinished = folder.join(format!(".{}.{:.16}", output.name.replace('/', "+"), hex::encode(&output.sha256)));
         Ok(Self { path: folder.join(&output.name), unfinished, output })
     }
 
@@ -82,7 +82,11 @@ pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> 
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let (mut tally, mut page_token) = (Tally::default(), String::new());
     loop {
-        let page = api.jobs().list_jobs(ListJobsRequest { batch_id, page_size: 1000, page_token }).await?.into_inner();
+        let page = api
+            .jobs()
+            .list_jobs(ListJobsRequest { first_number: 0, batch_id, page_size: 1000, page_token })
+            .await?
+            .into_inner();
         let (mut wanted, mut targets) = (Vec::new(), HashMap::new());
         bar.inc(page.jobs.len() as u64);
         for job in page.jobs {

@@ -37,6 +37,15 @@ pub enum AccountCommand {
     },
     /// Show an account's preferences, or change those that are given
     Prefs(super::preferences::Command),
+    /// Print a link by which one person can sign up, where that is by invitation
+    Invite,
+    /// Print a link by which a volunteer can choose a new password
+    Reset {
+        #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+        id: i32,
+    },
+    /// Remove an account's personal data and end its keys, for good
+    Delete { id: i32 },
 }
 
 #[derive(clap::Subcommand)]
@@ -61,6 +70,12 @@ impl AccountCommand {
                     .into_iter()
                     .map(account_json),
             ),
+            Self::Invite => link(api, 0, output).await,
+            Self::Reset { id } => link(api, id, output).await,
+            Self::Delete { id } => {
+                api.fleet().delete_volunteer(DeleteVolunteerRequest { id }).await?;
+                output.show(json!({"deleted": id}), || format!("Account {id} is gone."))
+            }
             Self::Prefs(command) => command.run(api, output).await,
             Self::Set { id, beta, banned, pool, team } => {
                 let update_mask = mask([
@@ -82,6 +97,11 @@ impl AccountCommand {
             }
         }
     }
+}
+
+async fn link(api: &Api, volunteer_id: i32, output: Output) -> anyhow::Result<()> {
+    let url = api.fleet().create_account_link(CreateAccountLinkRequest { volunteer_id }).await?.into_inner().url;
+    output.show(json!({"url": url}), || url.clone())
 }
 
 impl TeamCommand {

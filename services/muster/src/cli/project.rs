@@ -1,4 +1,4 @@
-//! `muster status`, `muster audit` and `muster log`.
+//! `muster status`, `muster audit`, `muster log` and `muster console`.
 
 use std::collections::BTreeSet;
 
@@ -61,4 +61,10 @@ pub async fn log(api: &Api, limit: Limit, output: Output) -> anyhow::Result<()> 
     output.table(changes.into_iter().map(|change| {
         json!({"time": change.time.unwrap_or_default().to_string(), "actor": change.actor, "token": change.token_id, "action": change.action})
     }))
+}
+
+pub async fn console(api: &Api, output: Output) -> anyhow::Result<()> {
+    let path = api.access().create_console_link(muster_proto::CreateConsoleLinkRequest {}).await?.into_inner().path;
+    let url = format!("{}{path}", api.url.trim_end_matches('/'));
+    output.show(json!({"url": url}), || url.clone())
 }

@@ -122,9 +122,10 @@ impl Build {
             files: local.iter().enumerate().map(file).collect::<Result<_, _>>()?,
             plan_class: self.plan_class.unwrap_or_default(),
             variant,
-            processor: String::new(),
+
             launched,
             state: if self.beta == Some(true) { VersionState::Beta } else { VersionState::Active }.into(),
+            ..AppVersion::default()
         };
         upload_missing(api, &local).await?;
         Ok(PublishVersionRequest { app: app.into(), version: Some(version), code_sign_key: signed.public_key })

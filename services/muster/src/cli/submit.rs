@@ -149,6 +149,7 @@ impl Submit {
             pool: self.pool.unwrap_or_default(),
             target: self.target.map(Into::into),
             broadcast: self.broadcast,
+            ..BatchHeader::default()
         };
         let bar = self.source.count().map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.set_style(ProgressStyle::with_template("{spinner} {human_pos} jobs sent ({per_sec:0})")?);

@@ -85,6 +85,12 @@ pub struct Tuning {
     /// How soon a host that got no work is asked to call again
     #[arg(long, env = "MUSTER_IDLE_POLL", default_value = "1m", value_parser = humantime::parse_duration)]
     pub idle_poll: Duration,
+    /// The mail server for password resets, as smtps://USER:PASSWORD@HOST or smtp://HOST:587?tls=required
+    #[arg(long, env = "MUSTER_SMTP_URL", value_name = "URL", hide_env_values = true, requires = "mail_from")]
+    smtp_url: Option<Secret>,
+    /// The sender of that mail
+    #[arg(long, env = "MUSTER_MAIL_FROM", value_name = "ADDRESS", requires = "smtp_url")]
+    mail_from: Option<String>,
     /// Serve the gRPC API over TLS, with this certificate chain in PEM
     #[arg(long, env = "MUSTER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
@@ -117,6 +123,11 @@ impl Tuning {
     pub fn tls(&self) -> anyhow::Result<Option<ServerTlsConfig>> {
         let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         usable(ServerTlsConfig::new().identity(Identity::from_pem(read(cert)?, read(key)?))).map(Some)
+    }
+
+    pub fn mailer(&self) -> anyhow::Result<Option<muster_api::Mailer>> {
+        let settings = self.smtp_url.as_ref().zip(self.mail_from.as_deref());
+        settings.map(|(url, from)| muster_api::Mailer::new(url, from).map_err(anyhow::Error::msg)).transpose()
     }
 
     /// Threads that wake each other cost CPU, and one serves thousands of contacts a second.

@@ -144,6 +144,7 @@ impl Up {
         let database_url = Secret::from(backends.database_url());
         let (store, tables) = super::migrate::reach(&database_url, Duration::ZERO).await?;
         self.project.prepare(&store, tables, &url).await?;
+        let link = muster_api::console_link(&store, &saved.operator_token).await?;
         drop(store);
         (saved.port, saved.api_port) = (Some(port), Some(api_address.port()));
         saved.save(dir)?;
@@ -177,9 +178,16 @@ impl Up {
             &env,
             &format!("MUSTER_URL={url}\nMUSTER_API={api_url}\nMUSTER_TOKEN={}\n", saved.operator_token),
         )?;
-        output.show(json!({"master_url": url, "api": api_url, "env": env}), || {
-            format!("Muster is up. Clients attach at {url}\nTo use the command line: set -a; . {env:?}; set +a")
-        })?;
+        output.show(
+            json!({"master_url": url, "api": api_url, "console_link": format!("{api_url}{link}"), "env": env}),
+            || {
+                format!(
+                    "Muster is up. Clients attach, and volunteers find their pages, at {url}\n\
+                 The console is at {api_url}/console/ and this link logs you in once: {api_url}{link}\n\
+                 To use the command line: set -a; . {env:?}; set +a"
+                )
+            },
+        )?;
         tokio::select! {
             outcome = running.until(stop, Duration::ZERO) => outcome,
             error = backends.supervise() => Err(error),

@@ -39,7 +39,7 @@ pub fn write(xml: &mut Xml, groups: &[TaskGroup], links: &impl Links) {
 // A client takes a file's name to mean one content for ever, so names are made from digests.
 
 fn program_name(file: &SignedFile, digest: &FileDigest) -> String {
-    format!("{}_{}", Hex(&digest.sha256[..16]), file.name)
+    format!("{}_{}", Hex(&digest.sha256[..16]), file.name.replace('/', "_"))
 }
 
 fn input_name(group: &TaskGroup, file: &FileDigest) -> impl Display {
@@ -81,6 +81,17 @@ fn version(xml: &mut Xml, group: &TaskGroup, links: &impl Links) {
         xml.leaf("platform", &group.platform);
         xml.leaf("plan_class", &group.plan_class);
         xml.leaf("api_version", API_VERSION);
+        if let Some(options) = &group.options {
+            let flags = [
+                ("dont_throttle", options.dont_throttle),
+                ("needs_network", options.needs_network),
+                ("is_wrapper", options.is_wrapper),
+            ];
+            flags.into_iter().filter(|(_, is_set)| *is_set).for_each(|(name, _)| xml.flag(name));
+            if !options.file_prefix.is_empty() {
+                xml.leaf("file_prefix", &options.file_prefix);
+            }
+        }
         match &group.usage {
             // Each variant's tasks carry their own.
             Some(taken) if group.variant.is_some() => {

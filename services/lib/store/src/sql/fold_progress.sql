@@ -8,6 +8,13 @@ WITH taken AS (
         workunit_ids, made_at
     FROM taken WHERE done + failed > 0
     WINDOW earlier AS (PARTITION BY batch_id ORDER BY made_at ROWS UNBOUNDED PRECEDING)
+), charted AS (
+    INSERT INTO throughput
+    SELECT floor(date_part('epoch', made_at) / 60), sum(done), sum(failed) FROM taken WHERE done + failed > 0 GROUP BY 1
+    ON CONFLICT (minute) DO UPDATE SET done = throughput.done + excluded.done, failed = throughput.failed + excluded.failed
+), forgotten AS (
+    DELETE FROM throughput WHERE minute < (date_part('epoch', now() - interval '8 days') / 60)::bigint
+        AND minute < (SELECT min(date_part('epoch', made_at)) / 60 - 1 FROM taken)
 ), to_tidy AS (
     INSERT INTO tidy_due (workunit_ids) SELECT workunit_ids FROM taken WHERE done + failed > 0
 ), sums AS (

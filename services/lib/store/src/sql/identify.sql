@@ -3,7 +3,9 @@ SELECT (SELECT generation FROM project) AS generation, date_part('epoch', now())
        coalesce(volunteer.id, 0) AS volunteer,
        coalesce(name, '') AS name,
        beta IS TRUE AS beta_tester,
-       team_id AS team,
+       is_weak IS TRUE AS is_weak,
+    coalesce(cpid, '') AS cpid, coalesce(email, '') AS email, coalesce(date_part('epoch', created_at), 0) AS created_at,
+    team_id AS team,
        (SELECT name FROM team WHERE id = team_id) AS team_name,
        coalesce(nullif(host.pool, ''), volunteer.pool, '') AS pool,
        volunteer.banned IS TRUE OR host.banned IS TRUE AS banned,
@@ -25,7 +27,12 @@ SELECT (SELECT generation FROM project) AS generation, date_part('epoch', now())
        held.*
 FROM unnest($1::text[], $2::integer[]) WITH ORDINALITY AS claim (account_key, host_id, position)
 LEFT JOIN LATERAL (
-    SELECT id, name, beta, banned, pool, team_id, preferences FROM volunteer WHERE account_key = claim.account_key OFFSET 0
+    SELECT id, name, beta, banned, pool, team_id, preferences, cpid, email, created_at, false AS is_weak
+    FROM volunteer WHERE account_key = claim.account_key
+    UNION ALL
+    SELECT id, name, beta, banned, pool, team_id, preferences, cpid, email, created_at, true
+    FROM volunteer WHERE weak_key = claim.account_key
+    LIMIT 1
 ) AS volunteer ON true
 LEFT JOIN LATERAL (
     SELECT id, sequence, fingerprint, banned, pool, venue, turn, memo
@@ -36,7 +43,7 @@ CROSS JOIN LATERAL (
            coalesce(array_agg(version_id), '{}') AS versions,
            coalesce(array_agg(
                extended::integer + 2 * has_mail::integer + 4 * unneeded::integer
-               + 8 * (SELECT cancelled_at IS NOT NULL FROM batch WHERE id = batch_id)::integer
+               + 8 * (SELECT abandoned OR cancelled_at IS NOT NULL FROM batch WHERE id = batch_id)::integer
            ), '{}') AS news
     FROM result WHERE host_id = host.id AND state = 'in_progress'
 ) AS held

@@ -3,6 +3,7 @@
 --   $4..$11  ledger entries: result, trickle, batch, volunteer, host, amount, team, basis
 --   $12..$13 earnings and standings, whole
 --   $14..$15 versions, and their work ratios
+--   $16..$18 copies to count: version, outcome, how many
 WITH turn AS (
     UPDATE credit_turn SET turn = turn + 1 WHERE turn = $1 RETURNING turn
 ), taken AS (
@@ -26,6 +27,9 @@ WITH turn AS (
     ON CONFLICT (host_id, version_id) DO UPDATE SET (quota, streak, valid, work_ratio, pace, turnaround) = (
         excluded.quota, excluded.streak, excluded.valid, excluded.work_ratio, excluded.pace, excluded.turnaround
     )
+), tallied AS (
+    INSERT INTO version_outcome SELECT new.* FROM turn, unnest($16::bigint[], $17::outcome[], $18::bigint[]) AS new
+    ON CONFLICT (version_id, outcome) DO UPDATE SET copies = version_outcome.copies + excluded.copies
 ), measured AS (
     INSERT INTO version_ratio
     SELECT ($14::bigint[])[i], ($15::average[])[i] FROM turn, generate_subscripts($14::bigint[], 1) AS i
