@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{Options, usage::Usage};
 
-const LIFE_CYCLE_JOBS: usize = 10_000;
+pub const LIFE_CYCLE_JOBS: usize = 10_000;
 const DISPATCH_BACKLOG: usize = 100_000;
 
 /// What the hosts saw.

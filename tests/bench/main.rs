@@ -5,6 +5,7 @@ mod attach;
 mod load;
 mod overload;
 mod pages;
+mod peer;
 mod purge;
 mod submit;
 mod takeover;
@@ -30,6 +31,15 @@ struct Options {
     /// Have this program play the hosts, in place of the built-in fleet
     #[arg(long, value_name = "PROGRAM")]
     driver: Option<PathBuf>,
+    /// After each run of life-cycle, contact or dispatch, give the same work to the BOINC project at this master URL
+    #[arg(long, value_name = "URL", requires = "peer_control")]
+    peer: Option<String>,
+    /// The program that sets that project up and counts its CPU: see tests/bench/peer.rs
+    #[arg(long, value_name = "PROGRAM", requires = "peer")]
+    peer_control: Option<PathBuf>,
+    /// Hosts active at once there [default: as --connections]
+    #[arg(long)]
+    peer_connections: Option<usize>,
     /// Measure nothing: play hosts against the project at this master URL until SIGTERM, and print what they saw
     #[arg(long, value_name = "URL")]
     attach: Option<String>,
@@ -93,6 +103,9 @@ async fn main() {
                 Workload::Purge => purge::million(&options).await,
             };
             println!("{:<11}{figures}", workload.to_possible_value().unwrap().get_name());
+            if let Some(figures) = peer::beside(&options, *workload).await {
+                println!("{:<11}{figures}", "  the peer");
+            }
         }
     }
 }

@@ -74,7 +74,7 @@ pub async fn five_fold(options: &Options) -> String {
     format!(
         "peak {peak:.0} reports/s in {capacity:.0} contacts/s; offered {:.1} times that: {useful:.0} reports/s ({:.0} %); served {} % of contacts with reports \
         and {} % of those without; peak memory {before:.0} MB before, {after:.0} MB after",
-        tally.made.iter().sum::<usize>() as f64 / seconds / capacity,
+        tally.made.iter().sum::<usize>() as f64 / PHASE.as_secs_f64() / capacity,
         100.0 * useful / peak,
         served[1],
         served[0]

@@ -86,6 +86,7 @@ async fn an_operator_cancels_a_stuck_batch_that_another_submitter_cannot_see() {
     let mut stranger = Visitor::console(&project, &other).await;
     stranger.post(&format!("batch?id={batch}"), &[("action", "cancel")]).await.is(404, "");
     stranger.get("hosts").await.is(403, "admin");
+    stranger.get("nothing").await.is(404, "no such page");
 
     let link = project.say("console").await["url"].as_str().unwrap().to_owned();
     browser.open(&link).await;

@@ -8,10 +8,13 @@ use std::{
 
 use futures::future::join_all;
 
-use crate::host::{CUDA, Host, Http, gpu};
+use crate::host::{CUDA, Host, Http, gpu, text};
 
 /// Tasks that a host keeps unfinished while work keeps coming.
 const BUFFERED: usize = 2;
+const PEER_INFO: &str = "<d_total>9e15</d_total><m_swap>8e9</m_swap><os_name>Linux</os_name><p_iops>1e10</p_iops>\n";
+const PEER_EXTRA: &str = "<core_client_major_version>7</core_client_major_version><core_client_minor_version>20</core_client_minor_version>\n\
+    <resource_share_fraction>1</resource_share_fraction>\n";
 /// After an error or an empty reply.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -26,11 +29,21 @@ pub struct Shape {
     pub files: bool,
     /// Hosts of three systems and several processors, of which some ask for work for a GPU instead.
     pub is_mixed: bool,
+    /// The server is BOINC's own, which has to be told more, and now and then sends one volunteer both copies.
+    pub is_peer: bool,
 }
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { volunteers: 20, hosts: 100, connections: 8, tasks_per_contact: 10, files: true, is_mixed: false }
+        Self {
+            volunteers: 20,
+            hosts: 100,
+            connections: 8,
+            tasks_per_contact: 10,
+            files: true,
+            is_mixed: false,
+            is_peer: false,
+        }
     }
 }
 
@@ -59,12 +72,17 @@ impl Fleet {
         for volunteer in 0..shape.volunteers {
             keys.push(http.sign_up(master_url, &format!("volunteer-{volunteer}")).await);
         }
+        let master_page = if shape.is_peer { http.page(master_url).await } else { String::new() };
         for (n, key) in keys.iter().cycle().take(shape.hosts).enumerate() {
             let mut host = Host::new(&http, master_url, key);
             if shape.is_mixed {
                 host.platform = ["x86_64-pc-linux-gnu", "windows_x86_64", "arm64-apple-darwin"][n % 7 / 3];
                 host.info =
                     ["", "<p_features>sse2 avx avx2</p_features>", "<docker_version>28</docker_version>"][n % 3].into();
+            }
+            if shape.is_peer {
+                (host.scheduler, host.info, host.extra) =
+                    (text(&master_page, "scheduler").into(), PEER_INFO.into(), PEER_EXTRA.into());
             }
             host.contact(0).await;
             hosts.push_back(host);
@@ -140,7 +158,7 @@ impl Fleet {
         for task in &reply.tasks {
             assert!(record.tasks.insert(task.name.clone()), "{} was sent twice", task.name);
             assert!(
-                record.copies.insert((task.workunit.clone(), host.account_key.clone())),
+                record.copies.insert((task.workunit.clone(), host.account_key.clone())) || self.shape.is_peer,
                 "two copies of {}",
                 task.workunit
             );

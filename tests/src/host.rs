@@ -314,7 +314,8 @@ fn tasks_in(reply: &str) -> Option<Vec<Task>> {
     let files = |owner: &str, url: &str| {
         let file = |name: &str| {
             let info = infos.get(name)?;
-            Some(File { name: name.into(), url: text(info, url).into(), md5: text(info, "md5_cksum").into() })
+            let url = blocks(info, url).chain(blocks(info, "url")).next().unwrap_or_default();
+            Some(File { name: name.into(), url: url.into(), md5: text(info, "md5_cksum").into() })
         };
         blocks(owner, "file_name").map(file).collect::<Option<Vec<_>>>()
     };

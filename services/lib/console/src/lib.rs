@@ -31,7 +31,8 @@ pub fn router(api: Routes) -> Router {
         .route("/hosts", get(hosts::list))
         .route("/host", get(hosts::show).post(hosts::change))
         .route("/apps", get(apps::list))
-        .route("/app", get(apps::show).post(apps::change));
+        .route("/app", get(apps::show).post(apps::change))
+        .route("/{other}", get(async || visitor::Failure::from(tonic::Status::not_found("there is no such page"))));
     let enter = || get(async || Redirect::to("/console/"));
     Router::new()
         .route("/", enter())
