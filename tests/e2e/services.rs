@@ -47,9 +47,12 @@ async fn every_service_has_health_and_reflection_and_wants_its_token() {
             list.service.into_iter().filter_map(|service| Some(service.name.strip_prefix("muster.v1.")?.to_owned())),
         );
     }
-    let internal = ["Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Transitioner", "Validator"];
+    let internal = ["Assimilator", "Credit", "Feeder", "Portal", "Scheduler", "Site", "Transitioner", "Validator"];
     assert_eq!(listed, internal.map(|name| format!("{name}Service")).into());
 
+    let mut outsider =
+        muster_tests::visitor::Visitor::at(&format!("http://{}/", project.replica(Role::Api, 0, GRPC_PORT)));
+    outsider.post("submit_rpc_handler.php", &[("request", "<ping></ping>")]).await.is(403, "");
     let mut credit = CreditServiceClient::new(channel(&project, Role::Credit).await);
     for (token, want) in [("MUSTER_TOKEN", Err(Code::PermissionDenied)), ("MUSTER_SERVICE_TOKEN", Ok(()))] {
         let mut request = Request::new(GrantRequest::default());

@@ -34,7 +34,7 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
         line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count();
         counted = start;
         let fault = |why: String| Fault { line, why };
-        let (event, depth) = (reader.read_event().map_err(|why| fault(format!("{why:.200}")))?, open.len());
+        let (event, depth) = (reader.read_event().map_err(|why| fault(cause(&why)))?, open.len());
         let inside = open.last_mut().expect("the reader checks that tags match");
         match &event {
             Event::Start(tag) | Event::Empty(tag) => {
@@ -73,6 +73,11 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
             _ => {}
         }
     }
+}
+
+/// The reader's own message gives only the kind of fault.
+fn cause(error: &dyn std::error::Error) -> String {
+    error.source().unwrap_or(error).to_string().chars().take(200).collect()
 }
 
 impl Node {
