@@ -62,6 +62,7 @@ install_debian_packages() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
     for package; do
+        package=${package/#mariadb-server/mariadb}
         if [ -e "/etc/init.d/$package" ]; then
             update-rc.d "$package" disable
         fi
