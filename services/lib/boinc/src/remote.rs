@@ -171,9 +171,7 @@ fn job(node: &Node, template: &Template) -> Result<(Job, Vec<Input>), Fault> {
     }
     };
     let mut inputs = node.all("input_file").map(input).collect::<Result<Vec<_>, _>>()?;
-    for (position, constant) in template.constants.iter().enumerate() {
-        constant.iter().for_each(|name| inputs.insert(position.min(inputs.len()), Input::Named(name.clone())));
-    }
+    template.add_constants(&mut inputs, Input::Named);
     let [host_id, volunteer_id, team_id] =
         ["target_host", "target_user", "target_team"].map(|name| node.amount_of(name));
     let target =

@@ -166,6 +166,13 @@ impl Template {
         Ok(())
     }
 
+    /// Puts the files that every job has in their places among a job's own.
+    pub fn add_constants<T>(&self, inputs: &mut Vec<T>, named: impl Fn(String) -> T) {
+        for (position, constant) in self.constants.iter().enumerate() {
+            constant.iter().for_each(|name| inputs.insert(position.min(inputs.len()), named(name.clone())));
+        }
+    }
+
     /// Gives each input that has no name the physical name of its file.
     pub fn name_inputs(&mut self, physical: impl Fn(usize) -> String) {
         self.app

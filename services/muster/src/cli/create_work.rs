@@ -268,9 +268,7 @@ impl Generator {
     /// The physical name of each input.
     fn inputs(&self, line: &Line) -> Vec<String> {
         let mut names = line.files.clone();
-        for (position, constant) in self.template.constants.iter().enumerate() {
-            constant.iter().for_each(|name| names.insert(position.min(names.len()), name.clone()));
-        }
+        self.template.add_constants(&mut names, |name| name);
         names
     }
 
