@@ -11,8 +11,7 @@ pub async fn until_stopped(url: &str, connections: usize) {
     let mut stop = signal(SignalKind::terminate()).unwrap();
     let fleet = Fleet::enrol(url, Shape { connections, volunteers: 4, hosts: 20, ..Shape::default() }).await;
     while stop.recv().now_or_never().is_none() {
-        let sent = fleet.record.borrow().sent;
-        futures::future::join_all((0..connections).map(|_| fleet.send(sent + TASKS_PER_ROUND))).await;
+        fleet.send_more(TASKS_PER_ROUND).await;
     }
     fleet.run(0).await;
     let record = fleet.record.borrow();

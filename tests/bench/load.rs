@@ -9,16 +9,18 @@ use muster::server::Role;
 use muster_model::Digest;
 use muster_proto::{BatchHeader, GetStatusRequest, Job, SubmitBatchRequest};
 use muster_tests::{
-    fleet::{Fleet, Shape},
+    fleet::{Arrivals, Fleet, Shape},
     host::Host,
     project::Project,
 };
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::{Options, usage::Usage};
+use crate::{Options, distance, usage::Usage};
 
 pub const LIFE_CYCLE_JOBS: usize = 10_000;
+/// They are off where contacts alone are measured.
+pub const LATER_STAGES: [Role; 3] = [Role::Transitioner, Role::Validator, Role::Credit];
 const DISPATCH_BACKLOG: usize = 100_000;
 
 /// What the hosts saw.
@@ -31,10 +33,14 @@ struct Run {
 }
 
 pub async fn start(options: &Options, without: &[Role]) -> Project {
-    let Some(replicas) = options.replicas else {
+    let Some(replicas) = options.replicas.or(options.database_delay.map(|_| 1)) else {
         return Project::up(&without.iter().flat_map(|role| ["--without", role.name()]).collect::<Vec<_>>()).await;
     };
-    let mut project = Project::cluster(replicas).await;
+    let mut project = Project::unstarted_cluster(replicas).await;
+    if let Some(milliseconds) = options.database_delay {
+        distance::add(&mut project, Duration::from_millis(milliseconds));
+    }
+    project.start_cluster(replicas).await;
     for (&role, replica) in without.iter().flat_map(|role| (0..replicas).map(move |replica| (role, replica))) {
         project.kill(role, replica).await;
     }
@@ -57,10 +63,9 @@ async fn drive(
         fleet.run(tasks).await;
         let mut record = fleet.record.into_inner();
         assert!(record.errors.is_empty(), "{:?}", record.errors);
-        record.latencies.sort();
         let contacts = record.latencies.len();
-        let percentile = |p: usize| record.latencies[contacts * p / 100].as_secs_f64() * 1e3;
-        return Run { start, contacts, tasks: record.sent, latency: latency(percentile(50), percentile(99)) };
+        let [p50, p99] = [50, 99].map(|percent| record.percentile(percent).as_secs_f64() * 1e3);
+        return Run { start, contacts, tasks: record.sent, latency: latency(p50, p99) };
     };
 
     let mut command = tokio::process::Command::new(driver);
@@ -99,7 +104,7 @@ async fn drive(
 
 pub async fn life_cycle(options: &Options) -> String {
     let project = start(options, &[]).await;
-    project.add_app("app", &["--input", "in"]).await;
+    project.add_app("app", &["--input", "in", "--quorum", &options.quorum.to_string()]).await;
     let inputs = project.write_inputs("inputs", LIFE_CYCLE_JOBS);
     let jobs = inputs
         .iter()
@@ -110,7 +115,7 @@ pub async fn life_cycle(options: &Options) -> String {
     muster::cli::upload_missing(&project.api().await, &staged.collect::<Vec<_>>()).await.unwrap();
 
     let submit = async { project.submit_jobs("app", jobs).await.map(drop).unwrap() };
-    let run = drive(options, &project, Shape::default(), 2 * LIFE_CYCLE_JOBS, submit).await;
+    let run = drive(options, &project, Shape::default(), options.quorum * LIFE_CYCLE_JOBS, submit).await;
     let progress = project.settled().await.progress.unwrap();
     let end = Usage::now();
     assert!(progress.done == LIFE_CYCLE_JOBS as u64 && progress.credit > 0.0, "{progress:?}");
@@ -124,7 +129,7 @@ pub async fn life_cycle(options: &Options) -> String {
 }
 
 pub async fn dispatch(options: &Options, tasks_per_contact: usize) -> String {
-    let project = start(options, &[Role::Transitioner, Role::Validator, Role::Credit]).await;
+    let project = start(options, &LATER_STAGES).await;
     project.add_app("app", &[]).await;
     project.submit(&["app", "--count", &DISPATCH_BACKLOG.to_string()]).await;
     let shape = Shape { tasks_per_contact, files: false, ..Shape::default() };
@@ -135,12 +140,27 @@ pub async fn dispatch(options: &Options, tasks_per_contact: usize) -> String {
     format!("{}; {}", end.per(&run.start, count, unit), run.latency)
 }
 
+pub async fn steady(options: &Options) -> String {
+    const SECONDS: f64 = 20.0;
+    let mut lines = Vec::new();
+    for (name, arrivals) in [("evenly", Arrivals::Even(options.rate)), ("at random", Arrivals::Random(options.rate))] {
+        let project = start(options, &LATER_STAGES).await;
+        project.add_app("app", &[]).await;
+        project.submit(&["app", "--count", &DISPATCH_BACKLOG.to_string()]).await;
+        let shape = Shape { tasks_per_contact: 1, files: false, arrivals, ..Shape::default() };
+        let run = drive(options, &project, shape, (options.rate * SECONDS) as usize, async {}).await;
+        lines.push(format!("{name}: {}; {}", Usage::now().per(&run.start, run.contacts, "contact"), run.latency));
+        project.finish().await;
+    }
+    lines.join("\n           ")
+}
+
 pub async fn queues(options: &Options) -> String {
     const JOBS: usize = 1_000_000;
     const SENDS: usize = 200_000;
     let mut costs = Vec::new();
     for (parents, leaves, batches) in [(1, 1, 1), (40, 25, 10_000)] {
-        let project = start(options, &[Role::Transitioner, Role::Validator, Role::Credit]).await;
+        let project = start(options, &LATER_STAGES).await;
         project.add_app("app", &[]).await;
         let under = |count: usize, each: &str| {
             String::from_iter((0..count).map(|n| format!("q{n}: {{capacity: {}w, {each}}}, ", 1 + n % 3)))
@@ -197,7 +217,7 @@ pub async fn mixed(options: &Options) -> String {
     const CONTACTS: usize = 30_000;
     let mut costs = Vec::new();
     for (apps, versions, is_mixed) in [(1, 1, false), (20, 10, true)] {
-        let project = start(options, &[Role::Transitioner, Role::Validator, Role::Credit]).await;
+        let project = start(options, &LATER_STAGES).await;
         for (n, app) in (0..apps).map(|n| (n, format!("app{n}"))) {
             for (platform, class) in &MIXED_VERSIONS[..versions] {
                 project.add_app(&app, &["--platform", platform, "--plan-class", class]).await;

@@ -2,14 +2,20 @@
 
 mod abuse;
 mod attach;
+mod distance;
+mod history;
 mod load;
 mod overload;
 mod pages;
 mod peer;
 mod purge;
+mod scale;
+mod soak;
 mod submit;
 mod takeover;
+mod transfers;
 mod usage;
+mod wide;
 
 use std::path::PathBuf;
 
@@ -17,7 +23,8 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: all]
+    /// What to measure
+    #[arg(default_values = ["life-cycle", "contact", "dispatch", "idle"])]
     workloads: Vec<Workload>,
     /// How often to run each
     #[arg(long, default_value_t = 3)]
@@ -28,6 +35,21 @@ struct Options {
     /// Run this many processes of each service, in place of `muster up`
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..10))]
     replicas: Option<u8>,
+    /// The same, with one of each unless said otherwise, and a proxy that adds this to each round trip to Postgres
+    #[arg(long, value_name = "MILLISECONDS")]
+    database_delay: Option<u64>,
+    /// Of life-cycle's jobs
+    #[arg(long, default_value_t = 2, conflicts_with = "peer")]
+    quorum: usize,
+    /// Of steady's contacts, a second
+    #[arg(long, default_value_t = 500.0)]
+    rate: f64,
+    /// How long the soak takes
+    #[arg(long, default_value_t = 30)]
+    minutes: usize,
+    /// The hosts of scale and wide, to which their jobs are in proportion
+    #[arg(long, default_value_t = 1_000_000)]
+    size: usize,
     /// Have this program play the hosts, in place of the built-in fleet
     #[arg(long, value_name = "PROGRAM")]
     driver: Option<PathBuf>,
@@ -70,8 +92,16 @@ enum Workload {
     Overload,
     /// Huge requests, deep nesting, idle connections and a huge upload, beside a host that works
     Abuse,
-    /// Every page, with a million workunits and 100,000 hosts
-    Pages,
+    /// Single contacts at a set rate
+    Steady,
+    /// A contact with ten million jobs waiting, and a million hosts with a task each, beside one with 10,000 of each
+    Scale,
+    /// Life cycles for half an hour, with history purged at once
+    Soak,
+    /// Every command and page, with one job and with millions
+    Wide,
+    /// Files of 1 KiB to 1 GiB, through a directory and S3
+    Transfers,
     /// The import and the export of a million hosts
     Takeover,
 }
@@ -85,8 +115,7 @@ async fn main() {
     if let Some(folder) = &options.store {
         return muster_tests::stored::store(folder).await;
     }
-    let chosen = |workload: &&Workload| options.workloads.is_empty() || options.workloads.contains(workload);
-    for workload in Workload::value_variants().iter().filter(chosen) {
+    for workload in &options.workloads {
         for _ in 0..options.runs {
             let figures = match workload {
                 Workload::LifeCycle => load::life_cycle(&options).await,
@@ -98,7 +127,11 @@ async fn main() {
                 Workload::Mixed => load::mixed(&options).await,
                 Workload::Overload => overload::five_fold(&options).await,
                 Workload::Abuse => abuse::each().await,
-                Workload::Pages => pages::each(&options).await,
+                Workload::Steady => load::steady(&options).await,
+                Workload::Scale => scale::both(&options).await,
+                Workload::Soak => soak::minutes(&options).await,
+                Workload::Wide => wide::small_and_large(&options).await,
+                Workload::Transfers => transfers::each().await,
                 Workload::Takeover => takeover::million().await,
                 Workload::Purge => purge::million(&options).await,
             };

@@ -50,7 +50,6 @@ pub async fn beside(options: &Options, workload: Workload) -> Option<String> {
     control(&["stop"]).await;
 
     let mut record = fleet.record.into_inner();
-    record.latencies.sort();
     let contacts = record.latencies.len();
     let count = match workload {
         Workload::LifeCycle => jobs,
@@ -61,8 +60,8 @@ pub async fn beside(options: &Options, workload: Workload) -> Option<String> {
         "{:.2} CPU-ms per {unit}; {:.0}/s; contact p50 {:.1?}, p99 {:.1?}; {contacts} contacts for {} tasks; errors {:?}",
         cpu / count,
         count / seconds,
-        record.latencies[contacts / 2],
-        record.latencies[contacts * 99 / 100],
+        record.percentile(50),
+        record.percentile(99),
         record.sent,
         record.errors
     ))

@@ -7,7 +7,7 @@ use muster_tests::{host::Http, mariadb::OldDatabase, project::Project, until};
 use crate::{submit::timed, usage::megabytes};
 
 /// Imports so many hosts, of a quarter as many accounts, all with credit and consent.
-pub async fn import(project: &mut Project, hosts: usize) -> String {
+async fn import(project: &mut Project, hosts: usize) -> String {
     let (mut old, users) = (OldDatabase::start(project).await, hosts / 4);
     old.run(&format!(
         "INSERT INTO team (id, name, userid, joinable, total_credit) SELECT seq, concat('Team ', seq), seq, 1, rand(1) * 1e8 FROM seq_1_to_{teams};

@@ -8,9 +8,11 @@ pub struct Usage {
     pub at: Instant,
     /// By program. Includes children that have ended.
     cpu_ms: [f64; 3],
-    /// The proportional set size of the `muster` processes.
+    /// Proportional set sizes.
     pub muster_mb: f64,
-    /// The peak resident size of each of them, by process id.
+    pub redis_mb: f64,
+    pub postgres_mb: f64,
+    /// The peak resident size of each `muster` process, by process id.
     pub peaks_mb: BTreeMap<u32, f64>,
 }
 
@@ -33,12 +35,20 @@ impl Usage {
         let is_ours = |pid| {
             std::iter::successors(Some(pid), |pid| Some(processes.get(pid)?.1)).any(|pid| pid == std::process::id())
         };
-        let mut usage = Self { at: Instant::now(), cpu_ms: [0.0; 3], muster_mb: 0.0, peaks_mb: BTreeMap::new() };
+        let mut usage = Self {
+            at: Instant::now(),
+            cpu_ms: [0.0; 3],
+            muster_mb: 0.0,
+            redis_mb: 0.0,
+            postgres_mb: 0.0,
+            peaks_mb: BTreeMap::new(),
+        };
         for (&pid, (name, _, ticks)) in processes.iter().filter(|(pid, _)| is_ours(**pid)) {
             let Some(server) = SERVERS.iter().position(|server| server == name) else { continue };
             usage.cpu_ms[server] += f64::from(*ticks) * 1000.0 / rustix::param::clock_ticks_per_second() as f64;
+            *[&mut usage.muster_mb, &mut usage.postgres_mb, &mut usage.redis_mb][server] +=
+                megabytes(pid, "smaps_rollup", "Pss:");
             if server == 0 {
-                usage.muster_mb += megabytes(pid, "smaps_rollup", "Pss:");
                 usage.peaks_mb.insert(pid, megabytes(pid, "status", "VmHWM:"));
             }
         }

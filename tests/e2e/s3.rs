@@ -1,50 +1,23 @@
 //! Large files on a real S3 server. One test, since two servers on a machine would share sockets in /tmp.
 
-use std::{net::Ipv4Addr, process::Stdio};
-
 use http::Request;
 use muster_tests::{
     eventually,
     host::{Host, text},
     project::{Project, end},
+    s3::Store,
     stock::StockClient,
-    until,
 };
 use rustix::process::Signal;
-use tokio::process::{Child, Command};
 
 use crate::{stock_client::drive, transfers::cut_off};
 
-const SECRET: &str = "not-a-real-secret";
-
-async fn start_s3(folder: &std::path::Path, address: &str, flags: &[&str]) -> Child {
-    let (mut script, ready) = (Command::new("sh"), folder.join("ready"));
-    let _ = std::fs::remove_file(&ready);
-    script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../helm/muster/files/s3.sh")).args(flags).current_dir(folder);
-    script.env("S3_DATA", folder).env("TMPDIR", folder).env("HOME", folder).env("AWS_SECRET_ACCESS_KEY", SECRET);
-    script.env("S3_ADDRESS", address).env("S3_INNER_ADDRESS", address).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut server = script.kill_on_drop(true).spawn().unwrap();
-    until("S3 is ready", async || {
-        assert_eq!(server.try_wait().unwrap(), None, "SeaweedFS is needed: use deploy/dev test");
-        ready.exists() && tokio::net::TcpStream::connect((address, 8333)).await.is_ok()
-    })
-    .await;
-    server
-}
-
 #[tokio::test]
 async fn transfers_resume_and_wait_out_a_store_that_is_down_or_full() {
-    let (folder, address) =
-        (tempfile::tempdir().unwrap(), Ipv4Addr::new(127, 0, rand::random_range(1..255), 9).to_string());
-    let (endpoint, mut s3) = (format!("http://{address}:8333"), start_s3(folder.path(), &address, &[]).await);
-    let env = [
-        ("MUSTER_FILES", "s3://muster/some/prefix"),
-        ("MUSTER_DOWNLOAD_ENDPOINT", &endpoint),
-        ("AWS_ENDPOINT", &endpoint),
-        ("AWS_ACCESS_KEY_ID", "muster"),
-        ("AWS_SECRET_ACCESS_KEY", SECRET),
-    ];
-    let project = Project::cluster_with(2, &env).await;
+    let store = Store::default();
+    let (endpoint, mut s3) = (store.endpoint(), store.start(&[]).await);
+    let project =
+        Project::cluster_with(2, &[&store.settings()[..], &[("MUSTER_DOWNLOAD_ENDPOINT", endpoint)]].concat()).await;
     let content = String::from_iter((0..1_700_000).map(|n| format!("{n} "))).into_bytes();
     project.write("staged/large", &content);
     project.write("staged/middling", &content[..50_000]);
@@ -59,7 +32,7 @@ async fn transfers_resume_and_wait_out_a_store_that_is_down_or_full() {
     let [large, middling] = &tasks[0];
     let redirect = http.send(Request::get(&large.inputs[0].url), "").await.unwrap();
     let link = redirect.headers()["location"].to_str().unwrap();
-    assert!(redirect.status() == 307 && link.starts_with(&endpoint), "{link}");
+    assert!(redirect.status() == 307 && link.starts_with(endpoint), "{link}");
     assert!(http.send(Request::get(link).header("range", "bytes=1000-"), "").await.unwrap().body() == &content[1000..]);
     assert_eq!(http.get(link.split('?').next().unwrap()).await.unwrap_err().to_string(), "HTTP 403 Forbidden");
     assert!(http.get(&middling.inputs[0].url).await.unwrap() == content[..50_000]);
@@ -70,11 +43,11 @@ async fn transfers_resume_and_wait_out_a_store_that_is_down_or_full() {
     assert_eq!(file.upload(&http, &content, cut).await.unwrap_err().to_string(), busy);
     assert_eq!(http.get(&middling.inputs[0].url).await.unwrap_err().to_string(), busy);
     // No disk has this much room left.
-    s3 = start_s3(folder.path(), &address, &["-volume.minFreeSpace=1000TiB"]).await;
+    s3 = store.start(&["-volume.minFreeSpace=1000TiB"]).await;
     eventually("the full store can be read", async || http.get(&middling.inputs[0].url).await.ok()).await;
     assert_eq!(middling.outputs[0].upload(&http, &content[..50_000], 0).await.unwrap_err().to_string(), busy);
     end(s3, Signal::TERM).await;
-    s3 = start_s3(folder.path(), &address, &[]).await;
+    s3 = store.start(&[]).await;
     assert_eq!(
         text(&eventually("the store has room", async || file.upload(&http, &content, cut).await.ok()).await, "status"),
         "0"

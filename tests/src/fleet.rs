@@ -1,7 +1,7 @@
 //! Many simulated hosts, which keep their own record of who was sent what.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, HashSet, VecDeque},
     time::{Duration, Instant},
 };
@@ -31,6 +31,18 @@ pub struct Shape {
     pub is_mixed: bool,
     /// The server is BOINC's own, which has to be told more, and now and then sends one volunteer both copies.
     pub is_peer: bool,
+    pub arrivals: Arrivals,
+}
+
+/// When hosts take their turns.
+#[derive(Debug, Clone, Copy)]
+pub enum Arrivals {
+    /// As soon as a connection is free.
+    AtOnce,
+    /// So many a second.
+    Even(f64),
+    /// So many a second on average, each whatever the others do.
+    Random(f64),
 }
 
 impl Default for Shape {
@@ -43,6 +55,7 @@ impl Default for Shape {
             files: true,
             is_mixed: false,
             is_peer: false,
+            arrivals: Arrivals::AtOnce,
         }
     }
 }
@@ -59,9 +72,18 @@ pub struct Record {
     copies: HashSet<(String, String)>,
 }
 
+impl Record {
+    /// Of contacts' latencies.
+    pub fn percentile(&mut self, percent: usize) -> Duration {
+        let place = self.latencies.len() * percent / 100;
+        *self.latencies.select_nth_unstable(place).1
+    }
+}
+
 pub struct Fleet {
     shape: Shape,
     idle: RefCell<VecDeque<Host>>,
+    next_arrival: Cell<Option<Instant>>,
     pub record: RefCell<Record>,
 }
 
@@ -87,7 +109,11 @@ impl Fleet {
             host.contact(0).await;
             hosts.push_back(host);
         }
-        Self { shape, idle: RefCell::new(hosts), record: RefCell::default() }
+        Self::of(hosts, shape)
+    }
+
+    pub fn of(hosts: VecDeque<Host>, shape: Shape) -> Self {
+        Self { shape, idle: RefCell::new(hosts), next_arrival: Cell::default(), record: RefCell::default() }
     }
 
     pub fn into_hosts(self) -> Vec<Host> {
@@ -130,8 +156,26 @@ impl Fleet {
         }
     }
 
+    /// The same on every connection, for `tasks` more.
+    pub async fn send_more(&self, tasks: usize) {
+        let sent = self.record.borrow().sent;
+        join_all((0..self.shape.connections).map(|_| self.send(sent + tasks))).await;
+    }
+
+    async fn arrive(&self) {
+        let gap = match self.shape.arrivals {
+            Arrivals::AtOnce => return,
+            Arrivals::Even(rate) => 1.0 / rate,
+            Arrivals::Random(rate) => -(1.0 - rand::random::<f64>()).ln() / rate,
+        };
+        let at = self.next_arrival.get().unwrap_or_else(Instant::now);
+        self.next_arrival.set(Some(at + Duration::from_secs_f64(gap)));
+        tokio::time::sleep_until(at.into()).await;
+    }
+
     /// Says whether the host got what it asked for, and records any error.
     async fn is_served(&self, host: &mut Host, want: usize) -> bool {
+        self.arrive().await;
         let turn = self.turn(host, want).await;
         turn.inspect_err(|error| *self.record.borrow_mut().errors.entry(error.to_string()).or_default() += 1)
             .unwrap_or(false)

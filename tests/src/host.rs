@@ -12,7 +12,7 @@ use hyper_util::{
 };
 use muster_model::Digest;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Http(Client<HttpConnector, Full<Bytes>>);
@@ -90,7 +90,7 @@ pub struct File {
     pub md5: String,
 }
 
-#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Task {
     pub name: String,
     pub workunit: String,

@@ -5,6 +5,7 @@ pub mod host;
 pub mod mariadb;
 pub mod project;
 pub mod proxy;
+pub mod s3;
 pub mod stock;
 pub mod stored;
 pub mod visitor;

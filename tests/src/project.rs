@@ -204,6 +204,14 @@ impl Project {
             .unwrap_or_default()
     }
 
+    /// Runs statements, each in a transaction of its own.
+    pub async fn execute(&self, statements: &str) {
+        let mut database = self.database().await;
+        for sql in statements.split(';') {
+            sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut database).await.unwrap();
+        }
+    }
+
     /// What `batch logs` says became of each copy, in order.
     pub async fn outcomes(&self, batch: i64) -> Vec<String> {
         self.settled().await;

@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SERIES: usize = 500;
 
 pub fn keep_up(api: Api) {
-    sweep("read the project's metrics", INTERVAL, move || measure(api.clone()));
+    sweep("read the project's metrics", INTERVAL, api, measure);
 }
 
 async fn measure(api: Api) -> Result<Pass, Status> {

@@ -38,14 +38,7 @@ pub fn start(store: Store, files: Files, scripts: Scripts) -> AssimilatorService
     let (servers, catalogue, batches) = Default::default();
     let courier =
         Arc::new(Courier { store, files, scripts, servers, catalogue, batches, crews: Crews::new(WORKERS_PER_APP) });
-    let sweeper = courier.clone();
-    sweep("deliver finished jobs", SWEEP_INTERVAL, move || {
-        let courier = sweeper.clone();
-        async move {
-            courier.store.apps_with_deliveries().await?.into_iter().for_each(|app| courier.clone().add_worker(app));
-            muster_store::Result::Ok(Pass::Finished)
-        }
-    });
+    sweep("deliver finished jobs", SWEEP_INTERVAL, courier.clone(), Courier::start_workers);
     AssimilatorServiceServer::new(Assimilator(courier))
 }
 
@@ -58,6 +51,11 @@ impl AssimilatorService for Assimilator {
 }
 
 impl Courier {
+    async fn start_workers(self: Arc<Self>) -> muster_store::Result<Pass> {
+        self.store.apps_with_deliveries().await?.into_iter().for_each(|app| self.clone().add_worker(app));
+        Ok(Pass::Finished)
+    }
+
     fn add_worker(self: Arc<Self>, app: AppId) {
         let Some(place) = self.crews.join(app) else { return };
         tokio::spawn(async move {

@@ -39,11 +39,7 @@ pub struct Ledger {
 pub fn start(store: Store) -> CreditServiceServer<Ledger> {
     let (catalogue, batches, facts, passing) = Default::default();
     let ledger = Arc::new(Ledger { store, catalogue, batches, facts, passing });
-    let sweeper = ledger.clone();
-    sweep("grant credit", SWEEP_INTERVAL, move || {
-        let ledger = sweeper.clone();
-        async move { ledger.pass().await }
-    });
+    sweep("grant credit", SWEEP_INTERVAL, ledger.clone(), |ledger| async move { ledger.pass().await });
     CreditServiceServer::from_arc(ledger)
 }
 

@@ -52,10 +52,8 @@ pub fn start(store: Store, cache: Cache) -> FeederServiceServer<Feeder> {
         catalogue: Snapshot::default(),
         open_lanes: 0.into(),
     });
-    let sweeper = feeder.clone();
-    sweep("fill the job cache", SWEEP_INTERVAL, move || {
-        let feeder = sweeper.clone();
-        async move { feeder.reconcile().await.map(|()| Pass::Finished) }
+    sweep("fill the job cache", SWEEP_INTERVAL, feeder.clone(), |feeder| async move {
+        feeder.reconcile().await.map(|()| Pass::Finished)
     });
     FeederServiceServer::from_arc(feeder)
 }

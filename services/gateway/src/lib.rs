@@ -74,11 +74,10 @@ struct Gateway {
 
 /// Serves until `stop`, then finishes the requests that are under way.
 pub async fn serve(settings: Settings, listener: TcpListener, stop: CancellationToken) {
-    let (scheduler, proxies) = (settings.scheduler.clone(), settings.trusted_proxies.clone());
-    sweep("reach a scheduler", PULSE_INTERVAL, move || {
-        let scheduler = scheduler.clone();
-        async move { call!(scheduler, SchedulerServiceClient::pulse, PulseRequest {}).await.map(|_| Pass::Finished) }
+    sweep("reach a scheduler", PULSE_INTERVAL, settings.scheduler.clone(), |scheduler| async move {
+        call!(scheduler, SchedulerServiceClient::pulse, PulseRequest {}).await.map(|_| Pass::Finished)
     });
+    let proxies = settings.trusted_proxies.clone();
     connections::serve(listener, router(settings), proxies, stop).await;
 }
 

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use muster_model::Processor;
 use muster_queues::{Slots, census};
 use muster_runtime::Pass;
-use muster_store::{Page, Result, Store};
+use muster_store::{Result, Store};
 
-const HOSTS_PER_PAGE: i64 = 5000;
+use crate::roll::Roll;
 
 pub async fn take(store: &Store) -> Result<Pass> {
-    let (mut estimates, mut page) = (BTreeMap::<String, Slots>::new(), Page { after: None, limit: HOSTS_PER_PAGE });
-    while let hosts @ [.., last] = &store.census(page).await?[..] {
-        page.after = Some(last.id.0.into());
-        for host in hosts {
+    let mut estimates = BTreeMap::<String, Slots>::new();
+    let mut roll = Roll::default();
+    while let Some(hosts) = roll.next(store).await? {
+        for host in store.census(hosts).await? {
             for (processor, devices) in
                 host.gpus.iter().map(|(&gpu, &count)| (gpu, count)).chain([(Processor::Cpu, host.cpus as u64)])
             {

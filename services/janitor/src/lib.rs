@@ -2,11 +2,16 @@
 
 mod census;
 mod export;
+mod pace;
 mod retention;
+mod roll;
 mod speeds;
 mod tails;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use muster_files::Files;
 use muster_runtime::{Pass, sweep};
@@ -20,19 +25,16 @@ struct Janitor {
     store: Store,
     files: Files,
     catalogue: Snapshot,
+    orphans_sought: Mutex<Option<Instant>>,
 }
 
 type Chore = Result<Pass, Status>;
 
 pub fn start(store: Store, files: Files) {
-    let janitor = Arc::new(Janitor { store, files, catalogue: Snapshot::default() });
+    let janitor = Arc::new(Janitor { store, files, catalogue: Snapshot::default(), orphans_sought: Mutex::default() });
     macro_rules! every {
         ($seconds:literal, $job:literal, $chore:ident) => {
-            let own = janitor.clone();
-            sweep($job, Duration::from_secs($seconds), move || {
-                let janitor = own.clone();
-                async move { janitor.$chore().await }
-            });
+            sweep($job, Duration::from_secs($seconds), janitor.clone(), |own| async move { own.$chore().await });
         };
     }
     every!(3, "fold progress and usage", fold);
@@ -44,7 +46,7 @@ pub fn start(store: Store, files: Files) {
     every!(5, "purge old batches", purge);
     every!(10, "export statistics", export);
     every!(600, "discard abandoned submissions", discard_abandoned);
-    retention::sweep_orphans(janitor);
+    every!(10, "delete orphaned files", delete_orphans_if_due);
 }
 
 impl Janitor {

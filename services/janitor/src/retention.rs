@@ -2,52 +2,33 @@
 
 use std::{
     io::Write,
-    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use flate2::{Compression, write::GzEncoder};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::try_join_all};
 use muster_files::{Holding, archive_key, input_key};
-use muster_runtime::{Pass, sweep};
+use muster_runtime::Pass;
 use tonic::Status;
 
-use crate::{Chore, Janitor};
+use crate::{Chore, Janitor, pace};
 
-const JOBS_PER_CLEARANCE: usize = 1000;
+const JOBS_PER_CLEARANCE: i64 = 1000;
 const JOBS_PER_PURGE: i64 = 200;
 const OBJECTS_PER_QUERY: usize = 1000;
-/// A chore with more to do rests this many times as long as it has worked, which leaves the database to the hosts.
-const REST_PER_WORK: u32 = 3;
-/// It may only have been waiting, as for a backup.
-const MAX_REST: Duration = Duration::from_secs(10);
+const DELETIONS_AT_ONCE: usize = 8;
 const BACKUP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_ORPHAN_INTERVAL: Duration = Duration::from_secs(86_400);
 
-async fn more_after(began: Instant) -> Chore {
-    tokio::time::sleep((began.elapsed() * REST_PER_WORK).min(MAX_REST)).await;
-    Ok(Pass::More)
-}
-
-/// Listing the whole store is slow, so it is done only a few times in the age at which an orphan goes.
-pub fn sweep_orphans(janitor: Arc<Janitor>) {
-    let last = Arc::new(Mutex::new(None::<Instant>));
-    sweep("delete orphaned files", ORPHAN_CHECK_INTERVAL, move || {
-        let (janitor, last) = (janitor.clone(), last.clone());
-        async move {
-            let age = janitor.view().await?.rulebook.policy.retention.orphans;
-            if last.lock().expect("no holder panics").is_none_or(|at| at.elapsed() > (age / 4).min(MAX_ORPHAN_INTERVAL))
-            {
-                janitor.delete_orphans(muster_runtime::unix_time() - age.as_secs_f64()).await?;
-                *last.lock().expect("no holder panics") = Some(Instant::now());
-            }
-            Chore::Ok(Pass::Finished)
-        }
-    });
-}
-
 impl Janitor {
+    /// Rests after a step that dealt with so many jobs.
+    async fn more_after(&self, began: Instant, jobs: i64) -> Chore {
+        let minutes = self.store.throughput(2, 1).await?;
+        let ended = minutes.iter().map(|(done, failed)| done + failed).max().unwrap_or_default();
+        tokio::time::sleep(pace::after_deleting(began.elapsed(), jobs, ended)).await;
+        Ok(Pass::More)
+    }
+
     async fn wait_for_backups(&self) -> Result<(), Status> {
         while self.store.is_being_backed_up().await? {
             tokio::time::sleep(BACKUP_CHECK_INTERVAL).await;
@@ -59,8 +40,8 @@ impl Janitor {
         if !keys.is_empty() {
             self.wait_for_backups().await?;
         }
-        for key in keys {
-            self.files.delete(key).await?;
+        for lot in keys.chunks(DELETIONS_AT_ONCE) {
+            try_join_all(lot.iter().map(|key| self.files.delete(key))).await?;
         }
         Ok(())
     }
@@ -83,7 +64,7 @@ impl Janitor {
             .empty_trash(delete)
             .await
             .or_else(|status| if status.code() == tonic::Code::Aborted { Ok(false) } else { Err(status) })?;
-        if jobs > 0 || released || checked || emptied { more_after(began).await } else { Ok(Pass::Finished) }
+        if jobs > 0 || released || checked || emptied { self.more_after(began, jobs).await } else { Ok(Pass::Finished) }
     }
 
     pub(crate) async fn clear_retired(&self) -> Chore {
@@ -91,7 +72,7 @@ impl Janitor {
         let Some(clearance) = self.store.next_clearance(JOBS_PER_CLEARANCE).await? else { return Ok(Pass::Finished) };
         self.delete_all(&clearance.objects).await?;
         self.store.clear(&clearance).await?;
-        more_after(began).await
+        self.more_after(began, JOBS_PER_CLEARANCE).await
     }
 
     pub(crate) async fn purge(&self) -> Chore {
@@ -113,7 +94,18 @@ impl Janitor {
         }
         self.store.purge(&stretch).await?;
         self.delete_all(&stretch.objects).await?;
-        more_after(began).await
+        self.more_after(began, JOBS_PER_PURGE).await
+    }
+
+    /// Listing the whole store is slow, so it is done only a few times in the age at which an orphan goes.
+    pub(crate) async fn delete_orphans_if_due(&self) -> Chore {
+        let age = self.view().await?.rulebook.policy.retention.orphans;
+        let sought = *self.orphans_sought.lock().expect("no holder panics");
+        if sought.is_none_or(|at| at.elapsed() > (age / 4).min(MAX_ORPHAN_INTERVAL)) {
+            self.delete_orphans(muster_runtime::unix_time() - age.as_secs_f64()).await?;
+            *self.orphans_sought.lock().expect("no holder panics") = Some(Instant::now());
+        }
+        Ok(Pass::Finished)
     }
 
     /// Deletes the objects from before this Unix time that no row stands for, as a crash or an abandoned upload leaves.
@@ -130,7 +122,7 @@ impl Janitor {
             }
             self.store.trash_orphans(&inputs, before).await?;
             self.delete_all(&[pieces, self.store.orphaned_outputs(&outputs).await?].concat()).await?;
-            more_after(began).await?;
+            self.more_after(began, OBJECTS_PER_QUERY as i64).await?;
         }
         Ok(())
     }

@@ -4,19 +4,16 @@ use std::collections::BTreeMap;
 
 use muster_dispatch::facts::{Benchmarks, Census, quantile, size_bounds};
 use muster_runtime::Pass;
-use muster_store::Page;
 
-use crate::{Chore, Janitor};
-
-const HOSTS_PER_PAGE: i64 = 5000;
+use crate::{Chore, Janitor, roll::Roll};
 
 impl Janitor {
     pub(crate) async fn measure_speeds(&self) -> Chore {
-        let (view, mut page) = (self.view().await?, Page { after: None, limit: HOSTS_PER_PAGE });
+        let view = self.view().await?;
         let (mut benchmarks, mut by_app) = (Vec::new(), BTreeMap::<_, (Vec<f64>, Vec<f64>)>::new());
-        while let hosts @ [.., last] = &self.store.active_samples(page).await?[..] {
-            page.after = Some(last.id.0.into());
-            for host in hosts {
+        let mut roll = Roll::default();
+        while let Some(hosts) = roll.next(&self.store).await? {
+            for host in self.store.active_samples(hosts).await? {
                 benchmarks.push(host.flops);
                 for standing in &host.standings {
                     let ((app, processor), Some(pace)) =

@@ -4,19 +4,20 @@ pub mod backends;
 pub mod backup;
 pub mod health;
 mod migrate;
+mod parts;
 mod settings;
 pub mod up;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
-
+use clap::ValueEnum;
 pub use migrate::Migrate;
 use muster_runtime::{
     server::{Services, stop_on_signal},
     status,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use settings::{Role, Settings, Tuning};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -48,7 +49,8 @@ pub struct Serve {
 }
 
 struct Listeners {
-    grpc: TcpListener,
+    /// Unset if no other process has a part in the project.
+    grpc: Option<TcpListener>,
     http: Option<TcpListener>,
     api: Option<TcpListener>,
 }
@@ -68,7 +70,7 @@ impl Serve {
         let listeners = Listeners {
             http: listen_for(Role::Gateway, self.http_listen).await?,
             api: listen_for(Role::Api, self.api_listen).await?,
-            grpc: listen(self.grpc_listen).await?,
+            grpc: Some(listen(self.grpc_listen).await?),
         };
         let running = start(&roles, &self.settings, &self.tuning, listeners).await?;
         tracing::info!("serving {}", names.join(", "));
@@ -98,7 +100,8 @@ async fn start(
     let Listeners { grpc, mut http, mut api } = listeners;
     let mut running = Running { outer: Default::default(), inner: Default::default(), readiness: None, store: None };
     let (outer, stop) = &mut running.outer;
-    let mut parts = settings.parts(tuning)?;
+    let local_roles = if grpc.is_some() { roles.clone() } else { Role::value_variants().iter().copied().collect() };
+    let mut parts = settings.parts(tuning, local_roles)?;
     let (mut internal, token, max_requests) =
         (Services::default(), &settings.service_token, tuning.max_requests as usize);
     internal.tls = parts.inner_tls.take();
@@ -171,7 +174,10 @@ async fn start(
         muster_runtime::metrics::ROLE.with_label_values(&[role.name()]).set(1.0);
         add().with_context(|| format!("cannot start the {}", role.name()))?;
     }
-    running.inner.0.spawn(internal.serve(grpc, max_requests, running.inner.1.clone()));
+    internal.serve_locally(&parts.local, max_requests);
+    if let Some(grpc) = grpc {
+        running.inner.0.spawn(internal.serve(grpc, max_requests, running.inner.1.clone()));
+    }
     running.store = parts.store;
     if let Some(address) = tuning.status_listen {
         running.readiness = Some(status::serve(listen(address).await?).await);

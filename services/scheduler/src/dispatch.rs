@@ -40,10 +40,8 @@ pub struct Pick<'a> {
 
 impl Lanes {
     pub fn new(store: Store, cache: Cache, feeder: Peer) -> Self {
-        let peer = feeder.clone();
-        let refill = Outbox::new("feeder", move |lane_ids| {
-            let peer = peer.clone();
-            async move { call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await.map(drop) }
+        let refill = Outbox::new("feeder", feeder.clone(), |peer, lane_ids| async move {
+            call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await
         });
         Self { store, cache, feeder, refill, standing: Mutex::default(), reloading: Default::default() }
     }

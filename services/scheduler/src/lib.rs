@@ -9,6 +9,8 @@ mod identity;
 mod outputs;
 mod plan;
 mod reconcile;
+mod reply;
+mod rounds;
 mod rules;
 mod standing;
 mod sticky;
@@ -70,9 +72,8 @@ pub fn start(
         commit: Grouper::new(MAX_CONTACTS_PER_GROUP, move |writes| standing::commit(writer.clone(), writes)),
         lanes: dispatch::Lanes::new(store.clone(), cache, feeder),
         store,
-        due: Outbox::new("transitioner", move |workunit_ids| {
-            let peer = transitioner.clone();
-            async move { call!(peer, TransitionerServiceClient::advance, AdvanceRequest { workunit_ids }).await.map(drop) }
+        due: Outbox::new("transitioner", transitioner, |peer, workunit_ids| async move {
+            call!(peer, TransitionerServiceClient::advance, AdvanceRequest { workunit_ids }).await
         }),
         idle_poll,
     };

@@ -3,7 +3,7 @@
 use muster_dispatch::{Fit, MAX_TASKS_PER_REPLY};
 use muster_model::{Lane, ResultId, ResultState, TaskName, VolunteerId};
 use muster_proto::Trickle;
-use muster_store::contacts::Resend;
+use muster_store::tasks::Resend;
 use tonic::Status;
 
 use crate::{Scheduler, work::Work};

@@ -64,21 +64,17 @@ pub fn start(
         batches,
         docket,
         judges: Crews::new(JUDGES_PER_APP),
-        grants: Outbox::new("credit service", move |_| {
-            let peer = credit.clone();
-            async move { call!(peer, CreditServiceClient::grant, GrantRequest {}).await.map(drop) }
+        grants: Outbox::new("credit service", credit, |peer, _| async move {
+            call!(peer, CreditServiceClient::grant, GrantRequest {}).await
         }),
-        deliveries: Outbox::new("assimilator", move |app_ids| {
-            let peer = assimilator.clone();
-            async move { call!(peer, AssimilatorServiceClient::deliver, DeliverRequest { app_ids }).await.map(drop) }
+        deliveries: Outbox::new("assimilator", assimilator, |peer, app_ids| async move {
+            call!(peer, AssimilatorServiceClient::deliver, DeliverRequest { app_ids }).await
         }),
-        refills: Outbox::new("feeder", move |lane_ids| {
-            let peer = feeder.clone();
-            async move { call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await.map(drop) }
+        refills: Outbox::new("feeder", feeder, |peer, lane_ids| async move {
+            call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await
         }),
     });
-    let sweeper = engine.clone();
-    sweep("advance overdue workunits", SWEEP_INTERVAL, move || sweeper.clone().sweep());
+    sweep("advance overdue workunits", SWEEP_INTERVAL, engine.clone(), Engine::sweep);
     TransitionerServiceServer::new(Transitioner(engine))
 }
 

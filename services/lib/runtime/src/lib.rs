@@ -3,11 +3,13 @@
 mod crews;
 mod group;
 mod json_log;
+mod line;
 mod memory;
 pub mod metrics;
 mod outbox;
 mod peer;
 mod rate;
+mod replicas;
 mod secret;
 pub mod server;
 mod shed;
@@ -17,10 +19,12 @@ pub mod telemetry;
 
 pub use crews::Crews;
 pub use group::Grouper;
+pub use line::Local;
 pub use memory::{Holding, Memory};
 pub use outbox::Outbox;
-pub use peer::{Address, Credentials, Peer};
+pub use peer::{Credentials, Peer};
 pub use rate::RateLimit;
+pub use replicas::Address;
 pub use secret::Secret;
 pub use shed::shed;
 pub use sweep::{Pass, sweep};

@@ -8,6 +8,8 @@ use tokio::sync::mpsc;
 use tonic::Status;
 use tracing::{Instrument, Span};
 
+use crate::Peer;
+
 /// The first message goes at once; under load, those of this long a time go together.
 const MIN_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_WAITING: usize = 4096;
@@ -18,10 +20,10 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new<F, Fut>(service: &'static str, call: F) -> Self
+    pub fn new<F, Fut, Reply>(service: &'static str, peer: Peer, call: F) -> Self
     where
-        F: Fn(Vec<i64>) -> Fut + Send + 'static,
-        Fut: Future<Output = Result<(), Status>> + Send,
+        F: Fn(Peer, Vec<i64>) -> Fut + Send + 'static,
+        Fut: Future<Output = Result<Reply, Status>> + Send,
     {
         let (queue, mut waiting) = mpsc::channel::<(Vec<i64>, Span)>(MAX_WAITING);
         tokio::spawn(async move {
@@ -33,7 +35,7 @@ impl Outbox {
                 ids.sort_unstable();
                 ids.dedup();
                 for chunk in ids.chunks(MAX_IDS_PER_CALL) {
-                    let outcome = call(chunk.to_vec()).instrument(span.clone()).await;
+                    let outcome = call(peer.clone(), chunk.to_vec()).instrument(span.clone()).await.map(drop);
                     match &outcome {
                         Err(status) if !failing => tracing::warn!("cannot reach the {service}: {}", status.message()),
                         Ok(()) if failing => tracing::info!("the {service} answers again"),

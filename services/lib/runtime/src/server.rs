@@ -19,7 +19,7 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tower::Service;
 
-use crate::{Secret, metrics, shed, telemetry};
+use crate::{Local, Secret, metrics, shed, telemetry};
 
 /// A caller that has vanished would otherwise keep its streams for ever.
 const PING_INTERVAL: std::time::Duration = std::time::Duration::from_secs(60);
@@ -114,6 +114,17 @@ impl Services {
         })));
     }
 
+    fn router(&self, max_calls: usize) -> axum::Router {
+        let all = self.routes.clone().routes().into_axum_router().merge(self.pages.clone().unwrap_or_default());
+        let overloaded = || Status::unavailable("the server is overloaded").into_http();
+        shed(all, "call", max_calls, overloaded).layer(axum::middleware::from_fn(measure)).with_state(())
+    }
+
+    /// Answers up to `max_calls` at once from within this process.
+    pub fn serve_locally(&self, local: &Local, max_calls: usize) {
+        local.0.set(self.router(max_calls)).expect("a process starts its services once");
+    }
+
     /// Answers up to `max_calls` at once until `stop`, then finishes those under way.
     pub async fn serve(
         mut self,
@@ -140,10 +151,7 @@ impl Services {
                 health.set_service_status(name, ServingStatus::NotServing).await;
             }
         };
-        let overloaded = || Status::unavailable("the server is overloaded").into_http();
-        let (calls, has_pages) = (self.routes.routes().into_axum_router(), self.pages.is_some());
-        let routes = shed(calls.merge(self.pages.unwrap_or_default()), "call", max_calls, overloaded)
-            .layer(axum::middleware::from_fn(measure));
+        let (routes, has_pages) = (self.router(max_calls), self.pages.is_some());
         self.tls
             .map_or_else(|| Ok(Server::builder()), |tls| Server::builder().tls_config(tls))?
             .http2_keepalive_interval(Some(PING_INTERVAL))

@@ -1,6 +1,6 @@
 //! The slow loop that catches whatever a lost call left behind.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A sweep rests this many times as long as its passes take, so that it stays cheap as the tables grow.
 const REST_PER_WORK: u32 = 50;
@@ -22,9 +22,9 @@ impl Pass {
 }
 
 /// Runs `pass` every `interval` for as long as the process lives. Failure is logged when it begins and ends.
-pub fn sweep<F, Fut, E>(job: &'static str, interval: Duration, pass: F)
+pub fn sweep<S, Fut, E>(job: &'static str, interval: Duration, state: S, pass: impl Fn(S) -> Fut + Send + 'static)
 where
-    F: Fn() -> Fut + Send + 'static,
+    S: Clone + Send + 'static,
     Fut: Future<Output = Result<Pass, E>> + Send,
     E: Into<anyhow::Error>,
 {
@@ -32,8 +32,8 @@ where
         let (mut failing, failures) = (false, crate::metrics::SWEEP_FAILURES.with_label_values(&[job]));
         let mut took_before = Duration::ZERO;
         loop {
-            let started = std::time::Instant::now();
-            let outcome = pass().await.map_err(crate::chain);
+            let started = Instant::now();
+            let outcome = pass(state.clone()).await.map_err(crate::chain);
             match &outcome {
                 Err(error) if !failing => tracing::warn!("cannot {job}: {error}"),
                 Ok(_) if failing => tracing::info!("can {job} again"),
@@ -43,10 +43,9 @@ where
             failures.inc_by(failing.into());
             if outcome != Ok(Pass::More) {
                 // One slow pass may merely have been held up.
-                let took =
-                    std::mem::replace(&mut took_before, if failing { Duration::ZERO } else { started.elapsed() })
-                        .min(took_before);
-                tokio::time::sleep((took * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
+                let took = if failing { Duration::ZERO } else { started.elapsed() };
+                let usual = took.min(std::mem::replace(&mut took_before, took));
+                tokio::time::sleep((usual * REST_PER_WORK).clamp(interval, interval * MAX_INTERVALS)).await;
             }
         }
     });

@@ -100,7 +100,7 @@ pub(crate) fn inject(metadata: &mut MetadataMap) {
 }
 
 /// The span of an incoming call, under its caller's.
-pub(crate) fn span_of_call(request: &http::Request<()>) -> Span {
+pub(crate) fn span_of_call<Body>(request: &http::Request<Body>) -> Span {
     struct Incoming<'a>(&'a http::HeaderMap);
     impl Extractor for Incoming<'_> {
         fn get(&self, key: &str) -> Option<&str> {

@@ -1,13 +1,12 @@
 //! What a contact writes: reports taken and copies sent.
 
 use muster_model::{
-    BatchId, Bond, Charge, Holder, HostId, LaneId, Outcome, ResultId, ResultState, TaskName, TeamId, VersionId,
-    VolunteerId, WorkunitId,
+    BatchId, Bond, Charge, Holder, HostId, Outcome, ResultState, TaskName, TeamId, VersionId, VolunteerId, WorkunitId,
 };
 use muster_queues::Ledger;
 use sqlx::{PgConnection, query_as};
 
-use crate::{Error, Result, Store, each, queues};
+use crate::{Error, Result, Statement, Store, each, queues};
 
 #[derive(Debug, Clone)]
 pub struct ContactWrite {
@@ -93,36 +92,14 @@ struct SentRow {
     sent: Sent,
 }
 
-/// A copy that is to be sent again.
-#[derive(Debug, sqlx::FromRow)]
-pub struct Resend {
-    #[sqlx(flatten)]
-    pub sent: Sent,
-    pub lane_id: LaneId,
-    pub version_id: VersionId,
-    pub still_needed: bool,
-    pub seconds_left: f64,
-}
-
-#[derive(Debug, sqlx::FromRow)]
-pub struct ChargedResult {
-    #[sqlx(flatten)]
-    pub task: TaskName,
-    pub batch_id: BatchId,
-    pub ledger: String,
-    pub slots: i32,
-    pub work: f64,
-    /// Seconds since it was sent.
-    pub age: f64,
-}
-
 impl Store {
     /// Commits a group of contacts. Gives what each has won.
     ///
     /// A claim is lost if the workunit wants no more copies, or not from this host. A report is ignored unless its
     /// result is the volunteer's and is still unreported.
     pub async fn commit_contacts(&self, contacts: &[ContactWrite]) -> Result<Vec<Won>> {
-        self.bounded(async { commit(&mut *self.pool().acquire().await?, contacts).await }).await
+        let group = Group::of(contacts)?;
+        Ok(group.winnings(self.all(group.statement()).await?))
     }
 
     /// The same, under a lock that every send to a tree with limits takes. `judge` is given the catalogue's generation
@@ -133,142 +110,119 @@ impl Store {
         judge: impl FnOnce(i64, &[Charge], &mut [ContactWrite]),
     ) -> Result<Vec<Won>> {
         self.bounded(async {
-        let mut transaction = self.pool().begin().await?;
-        let generation = queues::lock(&mut transaction, queues::Lock::Sends).await?;
-        judge(generation, &query_as(queues::CHARGES).fetch_all(&mut *transaction).await?, &mut contacts);
-        let won = commit(&mut transaction, &contacts).await?;
-
-        let used = contacts
-            .iter()
-            .zip(&won)
-            .flat_map(|(contact, won)| won.copies.iter().map(|(place, _)| &contact.claims[*place].slot));
-        let (used, mut kept): (Vec<_>, Vec<_>) = (
-            used.filter(|slot| slot.width > 1).collect(),
-            contacts.iter().flat_map(|contact| &contact.reserve).collect(),
-        );
-        kept.sort_by_key(|slot| (slot.batch, &slot.ledger));
-        kept.dedup_by_key(|slot| (slot.batch, &slot.ledger));
-        let cancel = "DELETE FROM reservation WHERE expires_at < now()
-            OR (batch_id, ledger, slots) IN (SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[]))";
-        let keep = "INSERT INTO reservation SELECT *, now() + interval '5 minutes' FROM unnest($1::bigint[], $2::text[], $3::bigint[])
-            ON CONFLICT (batch_id, ledger) DO UPDATE SET slots = excluded.slots, expires_at = excluded.expires_at";
-        for (sql, slots) in [(cancel, used), (keep, kept)].into_iter().filter(|(_, slots)| !slots.is_empty()) {
-            let statement = sqlx::query(sql)
-                .bind(each(&slots, |slot| slot.batch))
-                .bind(each(&slots, |slot| slot.ledger.to_string()));
-            statement.bind(each(&slots, |slot| i64::from(slot.width))).execute(&mut *transaction).await?;
-        }
-        transaction.commit().await?;
-        Ok(won)
-}).await
-    }
-
-    /// What each of these results is charged, newest first.
-    pub async fn charged_results(&self, ids: &[ResultId]) -> Result<Vec<ChargedResult>> {
-        let sql = "SELECT id, nonce, batch_id, ledger, slots, work, date_part('epoch', now() - sent_at) AS age
-            FROM result WHERE id = ANY($1) ORDER BY sent_at DESC, id DESC";
-        self.all(query_as(sql).bind(ids)).await
-    }
-
-    pub async fn to_resend(&self, ids: &[ResultId]) -> Result<Vec<Resend>> {
-        let sql = "SELECT id, nonce, version_id, date_part('epoch', deadline)::bigint AS deadline,
-                date_part('epoch', deadline - now()) AS seconds_left, workunit.*
-            FROM result, LATERAL (
-                SELECT lane_id, fpops, arguments, inputs, state = 'open' AS still_needed
-                FROM workunit WHERE id = result.id / 1000 OFFSET 0
-            ) AS workunit
-            WHERE id = ANY($1) AND reported_at IS NULL";
-        self.all(query_as(sql).bind(ids)).await
-    }
-
-    /// Notes that their host is being told these results' later deadlines.
-    pub async fn extensions_told(&self, ids: &[ResultId]) -> Result<()> {
-        self.execute(query_as("UPDATE result SET extended = false WHERE id = ANY($1)").bind(ids)).await
-    }
-
-    /// Has results time out now, so that other hosts get the work.
-    pub async fn write_off(&self, ids: &[ResultId]) -> Result<()> {
-        let sql = "UPDATE result SET deadline = now() WHERE id = ANY($1) AND reported_at IS NULL AND deadline > now()";
-        self.execute(query_as(sql).bind(ids)).await
-    }
-
-    /// The state of each of these results that is the volunteer's.
-    pub async fn result_states(
-        &self,
-        volunteer: VolunteerId,
-        ids: &[ResultId],
-    ) -> Result<Vec<(TaskName, ResultState)>> {
-        let sql = "SELECT id, nonce, state FROM result WHERE id = ANY($1) AND volunteer_id = $2";
-        let rows = self.all(query_as(sql).bind(ids).bind(volunteer)).await?;
-        Ok(rows.into_iter().map(|(id, nonce, state)| (TaskName { id, nonce }, state)).collect())
+            let mut transaction = self.pool().begin().await?;
+            let generation = queues::lock(&mut transaction, queues::Lock::Sends).await?;
+            judge(generation, &query_as(queues::CHARGES).fetch_all(&mut *transaction).await?, &mut contacts);
+            let group = Group::of(&contacts)?;
+            let won = group.winnings(group.statement().fetch_all(&mut *transaction).await?);
+            write_reservations(&mut transaction, &contacts, &won).await?;
+            transaction.commit().await?;
+            Ok(won)
+        })
+        .await
     }
 }
 
-async fn commit(connection: &mut PgConnection, contacts: &[ContactWrite]) -> Result<Vec<Won>> {
-    let mut hosts = Vec::from_iter(contacts);
-    hosts.sort_by_key(|contact| contact.host);
-
-    let mut claims = Vec::new();
-    let mut reports = Vec::new();
-    for (owner, contact) in contacts.iter().enumerate() {
-        claims.extend(
-            contact
-                .claims
-                .iter()
-                .enumerate()
-                .filter(|(_, claim)| !claim.refused)
-                .map(|(place, claim)| (claim, contact, (owner, place))),
-        );
-        reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
+/// Ends those that a wide task has now used, and makes the new ones.
+async fn write_reservations(connection: &mut PgConnection, contacts: &[ContactWrite], won: &[Won]) -> Result<()> {
+    const END: &str = "DELETE FROM reservation WHERE expires_at < now()
+        OR (batch_id, ledger, slots) IN (SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[]))";
+    const MAKE: &str = "INSERT INTO reservation
+        SELECT *, now() + interval '5 minutes' FROM unnest($1::bigint[], $2::text[], $3::bigint[])
+        ON CONFLICT (batch_id, ledger) DO UPDATE SET slots = excluded.slots, expires_at = excluded.expires_at";
+    let sent = contacts
+        .iter()
+        .zip(won)
+        .flat_map(|(contact, won)| won.copies.iter().map(|(place, _)| &contact.claims[*place].slot));
+    let used = Vec::from_iter(sent.filter(|slot| slot.width > 1));
+    let mut new = Vec::from_iter(contacts.iter().flat_map(|contact| &contact.reserve));
+    new.sort_by_key(|slot| (slot.batch, &slot.ledger));
+    new.dedup_by_key(|slot| (slot.batch, &slot.ledger));
+    for (sql, slots) in [(END, used), (MAKE, new)].into_iter().filter(|(_, slots)| !slots.is_empty()) {
+        sqlx::query(sql)
+            .bind(each(&slots, |slot| slot.batch))
+            .bind(each(&slots, |slot| slot.ledger.to_string()))
+            .bind(each(&slots, |slot| i64::from(slot.width)))
+            .execute(&mut *connection)
+            .await?;
     }
-    claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
-    claims.dedup_by(|(later, ..), (kept, ..)| {
-        later.workunit == kept.workunit && (later.holder == kept.holder || later.bond != kept.bond)
-    });
-    reports.sort_by_key(|(report, _)| report.task.id);
-    // One of the two could be a forgery that hides the other.
-    if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id)
-        || hosts.windows(2).any(|pair| pair[0].host == pair[1].host)
-    {
-        return Err(Error::Overlap);
-    }
+    Ok(())
+}
 
-    let statement = query_as::<_, SentRow>(include_str!("sql/commit_contacts.sql"))
-        .bind(each(&hosts, |contact| contact.host))
-        .bind(each(&hosts, |contact| contact.sequence))
-        .bind(each(&hosts, |contact| contact.turn.0))
-        .bind(each(&hosts, |contact| contact.turn.1))
-        .bind(each(&hosts, |contact| contact.memo.as_deref()))
-        .bind(each(&claims, |(claim, ..)| claim.workunit))
-        .bind(each(&claims, |(claim, ..)| claim.holder))
-        .bind(each(&claims, |(_, contact, _)| contact.volunteer))
-        .bind(each(&claims, |(_, contact, _)| contact.host))
-        .bind(each(&claims, |(_, contact, _)| contact.team.unwrap_or(TeamId(0))))
-        .bind(each(&claims, |(claim, ..)| claim.version))
-        .bind(each(&claims, |(claim, ..)| claim.nonce))
-        .bind(each(&claims, |(claim, ..)| claim.seconds_allowed as i32))
-        .bind(each(&claims, |(claim, ..)| claim.slot.ledger.to_string()))
-        .bind(each(&claims, |(claim, ..)| claim.slot.width as i32))
-        .bind(each(&claims, |(claim, ..)| claim.peak_flops))
-        .bind(each(&claims, |(claim, ..)| claim.bond.0))
-        .bind(each(&claims, |(claim, ..)| claim.trusted))
-        .bind(each(&reports, |(report, _)| report.task.id))
-        .bind(each(&reports, |(report, _)| report.task.nonce))
-        .bind(each(&reports, |(_, volunteer)| *volunteer))
-        .bind(each(&reports, |(report, _)| report.state))
-        .bind(each(&reports, |(report, _)| report.exit_status))
-        .bind(each(&reports, |(report, _)| report.cpu_seconds))
-        .bind(each(&reports, |(report, _)| report.elapsed_seconds))
-        .bind(each(&reports, |(report, _)| report.stderr.as_str()))
-        .bind(each(&reports, |(report, _)| report.outcome));
-    let mut won = each(contacts, |_| Won::default());
-    for row in statement.fetch_all(connection).await? {
-        if let Ok(claim) = usize::try_from(row.claim - 1) {
-            let (.., (owner, place)) = claims[claim];
-            won[owner].copies.push((place, row.sent));
-        } else if let Some(owner) = contacts.iter().position(|contact| contact.host.0 == -row.claim) {
-            won[owner].stale = true;
+/// Contacts' hosts, claims and reports, each in the order in which their rows are locked.
+struct Group<'a> {
+    contacts: &'a [ContactWrite],
+    hosts: Vec<&'a ContactWrite>,
+    /// Each with its contact's place in the group, and its own among that contact's claims.
+    claims: Vec<(&'a SendClaim, &'a ContactWrite, (usize, usize))>,
+    reports: Vec<(&'a Report, VolunteerId)>,
+}
+
+impl<'a> Group<'a> {
+    fn of(contacts: &'a [ContactWrite]) -> Result<Self> {
+        let (mut hosts, mut claims, mut reports) = (Vec::from_iter(contacts), Vec::new(), Vec::new());
+        for (owner, contact) in contacts.iter().enumerate() {
+            let allowed = contact.claims.iter().enumerate().filter(|(_, claim)| !claim.refused);
+            claims.extend(allowed.map(|(place, claim)| (claim, contact, (owner, place))));
+            reports.extend(contact.reports.iter().map(|report| (report, contact.volunteer)));
         }
+        hosts.sort_by_key(|contact| contact.host);
+        claims.sort_by_key(|(claim, ..)| (claim.workunit, claim.holder));
+        claims.dedup_by(|(later, ..), (kept, ..)| {
+            later.workunit == kept.workunit && (later.holder == kept.holder || later.bond != kept.bond)
+        });
+        reports.sort_by_key(|(report, _)| report.task.id);
+        // One of the two could be a forgery that hides the other.
+        if reports.windows(2).any(|pair| pair[0].0.task.id == pair[1].0.task.id)
+            || hosts.windows(2).any(|pair| pair[0].host == pair[1].host)
+        {
+            return Err(Error::Overlap);
+        }
+        Ok(Self { contacts, hosts, claims, reports })
     }
-    Ok(won)
+
+    fn statement(&self) -> Statement<'a, SentRow> {
+        let Self { hosts, claims, reports, .. } = self;
+        query_as(include_str!("sql/commit_contacts.sql"))
+            .bind(each(hosts, |contact| contact.host))
+            .bind(each(hosts, |contact| contact.sequence))
+            .bind(each(hosts, |contact| contact.turn.0))
+            .bind(each(hosts, |contact| contact.turn.1))
+            .bind(each(hosts, |contact| contact.memo.as_deref()))
+            .bind(each(claims, |(claim, ..)| claim.workunit))
+            .bind(each(claims, |(claim, ..)| claim.holder))
+            .bind(each(claims, |(_, contact, _)| contact.volunteer))
+            .bind(each(claims, |(_, contact, _)| contact.host))
+            .bind(each(claims, |(_, contact, _)| contact.team.unwrap_or(TeamId(0))))
+            .bind(each(claims, |(claim, ..)| claim.version))
+            .bind(each(claims, |(claim, ..)| claim.nonce))
+            .bind(each(claims, |(claim, ..)| claim.seconds_allowed as i32))
+            .bind(each(claims, |(claim, ..)| claim.slot.ledger.to_string()))
+            .bind(each(claims, |(claim, ..)| claim.slot.width as i32))
+            .bind(each(claims, |(claim, ..)| claim.peak_flops))
+            .bind(each(claims, |(claim, ..)| claim.bond.0))
+            .bind(each(claims, |(claim, ..)| claim.trusted))
+            .bind(each(reports, |(report, _)| report.task.id))
+            .bind(each(reports, |(report, _)| report.task.nonce))
+            .bind(each(reports, |(_, volunteer)| *volunteer))
+            .bind(each(reports, |(report, _)| report.state))
+            .bind(each(reports, |(report, _)| report.exit_status))
+            .bind(each(reports, |(report, _)| report.cpu_seconds))
+            .bind(each(reports, |(report, _)| report.elapsed_seconds))
+            .bind(each(reports, |(report, _)| report.stderr.as_str()))
+            .bind(each(reports, |(report, _)| report.outcome))
+    }
+
+    fn winnings(&self, rows: Vec<SentRow>) -> Vec<Won> {
+        let mut won = each(self.contacts, |_| Won::default());
+        for row in rows {
+            if let Ok(claim) = usize::try_from(row.claim - 1) {
+                let (.., (owner, place)) = self.claims[claim];
+                won[owner].copies.push((place, row.sent));
+            } else if let Some(owner) = self.contacts.iter().position(|contact| contact.host.0 == -row.claim) {
+                won[owner].stale = true;
+            }
+        }
+        won
+    }
 }

@@ -10,6 +10,7 @@ pub mod audit;
 pub mod backup;
 pub mod batches;
 pub mod catalogue;
+pub mod census;
 pub mod changes;
 pub mod contacts;
 pub mod credit;
@@ -40,6 +41,7 @@ pub mod sticky;
 pub mod stragglers;
 mod tallies;
 pub mod targets;
+pub mod tasks;
 mod tidying;
 pub mod transitions;
 pub mod trickles;
@@ -61,13 +63,6 @@ pub struct Store {
 type Statement<'q, Row> = QueryAs<'q, Postgres, Row, PgArguments>;
 
 impl Store {
-    async fn all<Row>(&self, statement: Statement<'_, Row>) -> Result<Vec<Row>>
-    where
-        Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-    {
-        self.bounded(async { Ok(statement.fetch_all(&self.pool()).await?) }).await
-    }
-
     async fn optional<Row>(&self, statement: Statement<'_, Row>) -> Result<Option<Row>>
     where
         Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,

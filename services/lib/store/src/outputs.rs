@@ -1,6 +1,7 @@
 //! The files that tasks upload.
 
 use muster_model::{Digest, OutputName, ResultId};
+use muster_proto::{Candidate, StoredFile};
 use sqlx::query_as;
 
 use crate::{Result, Store, digest, each};
@@ -61,5 +62,31 @@ impl Store {
             expected,
             frozen: packed.map(|packed| digest(&packed)).transpose()?.map(|digest| (digest, object)),
         })
+    }
+
+    /// Fills in all that a validator or assimilator may read of these copies of one job, and gives the job's name.
+    pub async fn fill_in(&self, copies: &mut [&mut Candidate]) -> Result<String> {
+        let sql = "SELECT id, (SELECT coalesce(name, number::text, '') FROM workunit WHERE id = result.id / 1000), coalesce(stderr, ''),
+                coalesce(elapsed_seconds, 0), positions, digests, contents, objects
+            FROM result, LATERAL (
+                SELECT coalesce(array_agg(position), '{}') AS positions, coalesce(string_agg(digest, ''), '') AS digests,
+                       coalesce(array_agg(content), '{}') AS contents, coalesce(array_agg(object), '{}') AS objects
+                FROM output WHERE result_id = result.id
+            ) AS outputs WHERE id = ANY($1)";
+        type Row = (i64, String, String, f32, Vec<i16>, Vec<u8>, Vec<Option<Vec<u8>>>, Vec<Option<String>>);
+        let (rows, mut job) =
+            (self.all::<Row>(query_as(sql).bind(each(copies, |copy| copy.result_id))).await?, String::new());
+        for (id, name, stderr, seconds, positions, digests, contents, objects) in rows {
+            let Some(copy) = copies.iter_mut().find(|copy| copy.result_id == id) else { continue };
+            (job, copy.stderr, copy.seconds) = (name, stderr, seconds.into());
+            for ((position, digest), (content, object)) in
+                positions.into_iter().zip(Digest::unpack(&digests)).zip(contents.into_iter().zip(objects))
+            {
+                if let Some(file) = copy.outputs.get_mut(position as usize) {
+                    *file = StoredFile { digest: Some(digest.into()), content: content.map(Into::into), object };
+                }
+            }
+        }
+        Ok(job)
     }
 }

@@ -2,19 +2,22 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use sqlx::{
-    ConnectOptions, Executor, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    ConnectOptions, Executor, FromRow, PgPool, Postgres,
+    pool::PoolConnection,
+    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
 };
 
-use crate::{Error, Result, Store, schema};
+use crate::{Error, Result, Statement, Store, schema};
 
 /// A server that vanishes closes no connection, and the driver would wait for it for ever.
 const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Only the pool retires old connections.
+const MAX_WARM_TIME: Duration = Duration::from_secs(60);
 
 /// Plans each statement once, and always as index lookups in nested loops. Commits are durable whatever the server's default.
 const SESSION_SETTINGS: &str = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET enable_seqscan = off; \
@@ -28,7 +31,39 @@ const SERVICE_SETTINGS: &str =
 pub(crate) struct Pools {
     pub server: PgConnectOptions,
     options: PgPoolOptions,
-    current: Mutex<Arc<PgPool>>,
+    current: Mutex<Arc<Connections>>,
+}
+
+/// The pool hands its connections out in turn, and pings each that comes back. So the last few to be used are kept
+/// from it: a statement then takes one round trip, to a backend that is still in the CPU's caches.
+struct Connections {
+    pool: PgPool,
+    /// Each with when it left the pool.
+    warm: Mutex<Vec<(PoolConnection<Postgres>, Instant)>>,
+}
+
+impl Connections {
+    fn open(options: &PgPoolOptions, server: &PgConnectOptions) -> Arc<Self> {
+        Arc::new(Self { pool: options.clone().connect_lazy_with(server.clone()), warm: Mutex::default() })
+    }
+
+    async fn take(&self) -> Result<(PoolConnection<Postgres>, Instant)> {
+        let warm = self.warm.lock().expect("no holder panics").pop();
+        Ok(match warm {
+            Some(warm) => warm,
+            None => (self.pool.acquire().await?, Instant::now()),
+        })
+    }
+
+    /// Transactions go to the pool, so it keeps at least half, and gets this one if somebody may be waiting.
+    fn keep(&self, used: (PoolConnection<Postgres>, Instant)) {
+        let most = self.pool.options().get_max_connections();
+        let mut warm = self.warm.lock().expect("no holder panics");
+        if warm.len() < most as usize / 2 && (self.pool.size() < most || self.pool.num_idle() > 0) {
+            warm.push(used);
+        }
+        warm.retain(|(_, taken)| taken.elapsed() < MAX_WARM_TIME);
+    }
 }
 
 impl Store {
@@ -58,24 +93,43 @@ impl Store {
                     connection.execute(SESSION_SETTINGS).await.map(drop)
                 })
             });
-        let current = Mutex::new(Arc::new(options.clone().connect_lazy_with(server.clone())));
+        let current = Mutex::new(Connections::open(&options, &server));
         Ok(Self { pools: Arc::new(Pools { server, options, current }) })
     }
 
+    fn connections(&self) -> Arc<Connections> {
+        self.pools.current.lock().expect("no holder panics").clone()
+    }
+
     pub(crate) fn pool(&self) -> PgPool {
-        PgPool::clone(&self.pools.current.lock().expect("no holder panics"))
+        self.connections().pool.clone()
+    }
+
+    /// Runs a statement in a transaction of its own.
+    pub(crate) async fn all<Row>(&self, statement: Statement<'_, Row>) -> Result<Vec<Row>>
+    where
+        Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+    {
+        self.bounded(async {
+            let connections = self.connections();
+            let mut used = connections.take().await?;
+            let rows = statement.fetch_all(&mut *used.0).await?;
+            connections.keep(used);
+            Ok(rows)
+        })
+        .await
     }
 
     /// Gives up on `work` after a while. If its connection is lost, hangs or leads to a demoted server, the others are
     /// most likely no better, so all are replaced.
     pub(crate) async fn bounded<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let used = self.pools.current.lock().expect("no holder panics").clone();
+        let used = self.connections();
         let silent = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()).into());
         let outcome = tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(silent);
         if outcome.as_ref().is_err_and(Error::spoils_connections) {
             let mut current = self.pools.current.lock().expect("no holder panics");
             if Arc::ptr_eq(&current, &used) {
-                *current = Arc::new(self.pools.options.clone().connect_lazy_with(self.pools.server.clone()));
+                *current = Connections::open(&self.pools.options, &self.pools.server);
             }
         }
         outcome

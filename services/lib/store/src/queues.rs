@@ -1,12 +1,10 @@
 //! The queue tree, what is charged to it, and the admission of batches.
 
-use std::collections::BTreeMap;
-
-use muster_model::{Admission, BatchId, Charge, HostId, QueueId, SubmitterId};
-use muster_queues::{Slots, Tree, admission::Entry};
+use muster_model::{Admission, BatchId, Charge, QueueId, SubmitterId};
+use muster_queues::{Tree, admission::Entry};
 use sqlx::{PgConnection, query_as, types::Json};
 
-use crate::{Error, Page, Result, Store, changes::Change, each};
+use crate::{Error, Result, Store, changes::Change, each};
 
 pub(crate) const CHARGES: &str =
     "SELECT queue_id AS queue, batch_id AS batch, ledger, tasks, slots, 0::bigint AS reserved, work,
@@ -59,20 +57,6 @@ pub enum Checked<Refusal> {
     Refused(Refusal),
     /// The catalogue has moved on, so check again.
     Stale,
-}
-
-/// A host that is part of the fleet now.
-#[derive(sqlx::FromRow)]
-pub struct CensusEntry {
-    pub id: HostId,
-    pub pool: String,
-    pub cpus: i64,
-    #[sqlx(json)]
-    pub gpus: Slots,
-    /// Slots by processor type.
-    #[sqlx(json)]
-    pub held: Slots,
-    pub valid_results: i64,
 }
 
 impl Store {
@@ -164,33 +148,6 @@ impl Store {
 
     pub async fn mark_running(&self, batches: &[BatchId]) -> Result<()> {
         self.execute(query_as("UPDATE batch SET admission = 'running' WHERE id = ANY($1)").bind(batches)).await
-    }
-
-    /// Hosts that hold a task, or have made contact within two hours.
-    pub async fn census(&self, page: Page) -> Result<Vec<CensusEntry>> {
-        let sql = "SELECT id, coalesce(nullif(host.pool, ''), volunteer.pool) AS pool, (description ->> 'cpus')::bigint AS cpus,
-                (
-                    SELECT coalesce(jsonb_object_agg(gpu ->> 'processor', gpu -> 'count'), '{}') FROM jsonb_array_elements(description -> 'gpus') AS gpu
-                ) AS gpus, coalesce(held, '{}') AS held,
-                coalesce((SELECT results FROM earnings WHERE earner = 'host' AND id = host.id), 0) AS valid_results
-            FROM host, LATERAL (SELECT pool, banned FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer, LATERAL (
-                SELECT jsonb_object_agg(processor, slots) AS held FROM (
-                    SELECT split_part(ledger, '/', -1) AS processor, sum(slots) AS slots
-                    FROM result WHERE host_id = host.id AND state = 'in_progress' GROUP BY 1
-                ) AS by_processor
-            ) AS holding
-            WHERE id > $1 AND NOT host.banned AND NOT volunteer.banned AND (held IS NOT NULL OR contacted_at > now() - interval '2 hours')
-            ORDER BY id LIMIT $2";
-        self.all(query_as(sql).bind(page.after.unwrap_or(0)).bind(page.limit)).await
-    }
-
-    pub async fn estimates(&self) -> Result<BTreeMap<String, Slots>> {
-        Ok(self.one::<(Json<_>,)>(query_as("SELECT estimates FROM project")).await?.0.0)
-    }
-
-    pub async fn set_estimates(&self, estimates: &BTreeMap<String, Slots>) -> Result<()> {
-        let sql = "UPDATE project SET estimates = $1, generation = generation + 1, limits_changed_at = now()";
-        self.execute(query_as(sql).bind(Json(estimates))).await
     }
 
     pub async fn submitter_names(&self, ids: &[SubmitterId]) -> Result<Vec<(SubmitterId, String)>> {

@@ -33,7 +33,7 @@ impl Store {
     }
 
     /// A batch waits until its assimilator has taken all that it is to.
-    pub async fn next_clearance(&self, jobs: usize) -> Result<Option<Clearance>> {
+    pub async fn next_clearance(&self, jobs: i64) -> Result<Option<Clearance>> {
         // Workunits that were retried have no number, and go with the first stretch.
         let sql = r#"SELECT batch.id AS batch_id, cleared + $1 AS "end", result_ids, ARRAY(
                 SELECT object FROM output WHERE result_id = ANY(result_ids) AND object IS NOT NULL
@@ -46,7 +46,7 @@ impl Store {
                     UNION ALL SELECT id, holders FROM workunit WHERE batch_id = batch.id AND number IS NULL AND cleared = 0
                 ) AS workunit, generate_series(1, cardinality(holders)) AS copy
             ) AS results"#;
-        self.optional(query_as(sql).bind(jobs as i64)).await
+        self.optional(query_as(sql).bind(jobs)).await
     }
 
     pub async fn clear(&self, clearance: &Clearance) -> Result<()> {

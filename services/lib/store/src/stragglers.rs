@@ -3,7 +3,7 @@
 use muster_model::BatchId;
 use sqlx::query_as;
 
-use crate::{Result, Store};
+use crate::{Result, Store, each};
 
 /// A running batch that takes no more jobs.
 #[derive(sqlx::FromRow)]
@@ -15,6 +15,13 @@ pub struct Closing {
     pub copies: i64,
     /// How many it has had.
     pub stragglers: i64,
+}
+
+/// A batch whose copies straggle once they are `age` seconds old, until it has had `allowance` that did.
+pub struct Tail {
+    pub batch: BatchId,
+    pub age: f64,
+    pub allowance: u64,
 }
 
 impl Store {
@@ -35,18 +42,13 @@ impl Store {
         self.column(query_as(sql).bind(batch.id).bind(batch.total).bind(jobs)).await
     }
 
-    /// Marks the oldest copies that are older than `age` seconds, until the batch has had `allowance`. Each is then replaced.
-    pub async fn mark_stragglers(&self, batch: BatchId, age: f64, allowance: u64) -> Result<()> {
-        let sql = "WITH marked AS (
-                UPDATE result SET straggling = true WHERE id = ANY(ARRAY(
-                    SELECT id FROM result
-                    WHERE state = 'in_progress' AND batch_id = $1 AND sent_at < now() - $2 * interval '1 second' AND NOT straggling AND NOT unneeded
-                    ORDER BY sent_at LIMIT (SELECT greatest($3 - stragglers, 0) FROM batch WHERE id = $1) FOR NO KEY UPDATE SKIP LOCKED
-                )) RETURNING id
-            ), counted AS (
-                UPDATE batch SET stragglers = stragglers + (SELECT count(*) FROM marked) WHERE id = $1 AND EXISTS (SELECT FROM marked)
-            )
-            INSERT INTO transition_due (workunit_id, sweep_at) SELECT id / 1000, now() FROM marked";
-        self.execute(query_as(sql).bind(batch).bind(age).bind(allowance as i64)).await
+    /// Marks the oldest stragglers, each of which is then replaced. It reads every task in progress, once for all batches.
+    pub async fn mark_stragglers(&self, mut tails: Vec<Tail>) -> Result<()> {
+        tails.sort_by_key(|tail| tail.batch);
+        let statement = query_as(include_str!("sql/mark_stragglers.sql"))
+            .bind(each(&tails, |tail| tail.batch))
+            .bind(each(&tails, |tail| tail.age))
+            .bind(each(&tails, |tail| tail.allowance as i64));
+        self.execute(statement).await
     }
 }

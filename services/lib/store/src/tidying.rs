@@ -13,48 +13,28 @@ impl Store {
 
     /// Lets go of some inputs of batches that are cancelled or retired, once no task of theirs is out. Says whether there were any.
     pub async fn release_inputs(&self) -> Result<bool> {
-        let sql = "WITH released AS (
-                DELETE FROM file_use WHERE ctid = ANY(ARRAY(
-                    SELECT place FROM batch, LATERAL (SELECT ctid AS place FROM file_use WHERE batch_id = batch.id OFFSET 0) AS held
-                    WHERE state IN ('cancelled', 'retired', 'purged') AND (SELECT coalesce(sum(tasks), 0) FROM queue_usage WHERE batch_id = batch.id AND place IS NOT NULL) = 0
-                    LIMIT 2000
-                )) RETURNING sha256
-            )
-            INSERT INTO file_check (sha256s) SELECT array_agg(sha256) FROM released HAVING count(*) > 0 RETURNING id";
-        Ok(self.optional::<(i64,)>(query_as(sql)).await?.is_some())
+        Ok(self.optional::<(i64,)>(query_as(include_str!("sql/release_inputs.sql"))).await?.is_some())
     }
 
     /// Deletes the next files that no job or version uses, and that nobody has asked after in `grace` seconds.
     /// Says whether there were any to look at.
     pub async fn delete_unused_files(&self, grace: f64) -> Result<bool> {
-        self.bounded(async {
-        let mut transaction = self.pool().begin().await?;
-        let sql = "DELETE FROM file_check WHERE id = (
-                SELECT id FROM file_check WHERE held_at < now() - $1 * interval '1 second' ORDER BY held_at LIMIT 1 FOR UPDATE SKIP LOCKED
+        const NEXT: &str = "DELETE FROM file_check WHERE id = (
+                SELECT id FROM file_check WHERE held_at < now() - $1 * interval '1 second'
+                ORDER BY held_at LIMIT 1 FOR UPDATE SKIP LOCKED
             ) RETURNING sha256s";
-        let Some((files,)): Option<(Vec<Vec<u8>>,)> =
-            query_as(sql).bind(grace).fetch_optional(&mut *transaction).await?
-        else {
-            return Ok(false);
-        };
-        sqlx::query("DELETE FROM file_use WHERE sha256 = ANY($1) AND jobs <= 0")
-            .bind(&files)
-            .execute(&mut *transaction)
-            .await?;
-        // If a job is given one of them meanwhile, the foreign key fails either that or this.
-        let sql = "WITH unused AS MATERIALIZED (
-                SELECT file, held_at, held_at >= now() - $2 * interval '1 second' AS held FROM unnest($1::bytea[]) AS file,
-                LATERAL (SELECT coalesce(max(held_at), '-infinity') AS held_at FROM file_owner WHERE sha256 = file) AS owners
-                WHERE (SELECT true FROM file_use WHERE sha256 = file LIMIT 1) IS NULL
-            ), put_back AS (
-                INSERT INTO file_check (sha256s, held_at) SELECT array_agg(file), max(held_at) FROM unused WHERE held HAVING count(*) > 0
-            ), gone AS (
-                DELETE FROM file WHERE sha256 = ANY(ARRAY(SELECT unused.file FROM unused WHERE NOT held)) RETURNING sha256, content IS NULL AS is_large
-            ), disowned AS (DELETE FROM file_owner WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM gone)))
-            INSERT INTO trash (sha256) SELECT sha256 FROM gone WHERE is_large ON CONFLICT DO NOTHING";
-        sqlx::query(sql).bind(&files).bind(grace).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await.map(|()| true)?)
-}).await
+        const FORGET: &str = "DELETE FROM file_use WHERE sha256 = ANY($1) AND jobs <= 0";
+        self.bounded(async {
+            let mut transaction = self.pool().begin().await?;
+            let next = sqlx::query_scalar::<_, Vec<Vec<u8>>>(NEXT).bind(grace);
+            let Some(files) = next.fetch_optional(&mut *transaction).await? else { return Ok(false) };
+            sqlx::query(FORGET).bind(&files).execute(&mut *transaction).await?;
+            let delete = sqlx::query(include_str!("sql/delete_unused_files.sql")).bind(&files).bind(grace);
+            delete.execute(&mut *transaction).await?;
+            transaction.commit().await?;
+            Ok(true)
+        })
+        .await
     }
 
     /// Has `delete` remove the object of one file in the trash, unless it was written after the given Unix time.

@@ -135,7 +135,8 @@ impl Backends {
             "--appendonly",
             "no",
         ]);
-        redis.args(["--dbfilename", "muster-keeps-no-snapshot.rdb"]);
+        // Its timer has next to nothing to do here, and at the usual ten ticks a second is much of an idle project's CPU.
+        redis.args(["--dbfilename", "muster-keeps-no-snapshot.rdb", "--hz", "1"]);
         let ready = || std::os::unix::net::UnixStream::connect(&socket).is_ok();
         let started = self.wait_for(redis, "redis.log", ready).await;
         self.redis = Some(started.context("cannot start redis-server (is Redis 7 or later installed?)")?);

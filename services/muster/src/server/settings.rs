@@ -1,28 +1,19 @@
 //! What services are told, by flag or environment. Each role needs only some of it.
 
 use std::{
-    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
     num::{NonZeroU32, NonZeroUsize},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use ipnet::IpNet;
-use muster_cache::Cache;
-use muster_files::{Files, Presigner};
-use muster_gateway::UploadKeys;
 use muster_runtime::{
-    Address, Credentials, Peer, Secret,
+    Address, Secret,
     telemetry::{self, Targets, Telemetry},
 };
-use muster_store::Store;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, Server, ServerTlsConfig};
-
-const MIN_SECRET_BYTES: usize = 16;
-/// The name in every service's certificate. Replicas are reached by address, so their own names would say nothing.
-const PEER_NAME: &str = "muster";
+use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Role {
@@ -81,7 +72,7 @@ pub struct Tuning {
     threads: Option<NonZeroUsize>,
     /// The most connections that this process opens to Postgres
     #[arg(long, env = "MUSTER_DATABASE_CONNECTIONS", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
-    database_connections: u32,
+    pub database_connections: u32,
     /// How soon a host that got no work is asked to call again
     #[arg(long, env = "MUSTER_IDLE_POLL", default_value = "1m", value_parser = humantime::parse_duration)]
     pub idle_poll: Duration,
@@ -106,11 +97,11 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
         .map_err(|_| "expected an address, or a network such as 10.0.0.0/8")
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn usable(config: ServerTlsConfig) -> anyhow::Result<ServerTlsConfig> {
+pub(super) fn usable(config: ServerTlsConfig) -> anyhow::Result<ServerTlsConfig> {
     Server::builder().tls_config(config.clone()).context("the TLS certificate or key cannot be used")?;
     Ok(config)
 }
@@ -166,7 +157,8 @@ pub struct Settings {
     /// Keys for upload URLs, for the gateway. The first signs, and all verify
     #[arg(long, env = "MUSTER_UPLOAD_KEYS", hide_env_values = true, value_delimiter = ',')]
     pub upload_keys: Vec<Secret>,
-    /// Where other services are, as ROLE=HOST:PORT. A role may be given many times, and a host may have many addresses
+    /// Where other services are, as ROLE=HOST:PORT. A role may be given many times, and a host may have many addresses.
+    /// One that this process runs needs none
     #[arg(long = "peer", env = "MUSTER_PEERS", value_delimiter = ',', value_parser = peer)]
     pub peers: Vec<(Role, Address)>,
 }
@@ -174,99 +166,4 @@ pub struct Settings {
 fn peer(text: &str) -> Result<(Role, Address), String> {
     let (role, address) = text.split_once('=').ok_or("expected ROLE=HOST:PORT")?;
     Ok((clap::ValueEnum::from_str(role.trim(), true)?, address.parse()?))
-}
-
-fn strong<'a>(secret: Option<&'a Secret>, name: &str) -> anyhow::Result<&'a Secret> {
-    let secret = secret.with_context(|| format!("{name} is not set"))?;
-    ensure!(secret.expose().len() >= MIN_SECRET_BYTES, "{name} must have at least {MIN_SECRET_BYTES} characters");
-    Ok(secret)
-}
-
-/// Makes each client when a role first asks for it, and shares it among the roles of a process.
-pub struct Parts<'a> {
-    settings: &'a Settings,
-    tuning: &'a Tuning,
-    credentials: Credentials,
-    /// For the listener that other services call.
-    pub inner_tls: Option<ServerTlsConfig>,
-    /// Set if any role has asked for it.
-    pub store: Option<Store>,
-    peers: BTreeMap<Role, Peer>,
-}
-
-impl Settings {
-    pub fn parts<'a>(&'a self, tuning: &'a Tuning) -> anyhow::Result<Parts<'a>> {
-        let token = strong(self.service_token.first(), "MUSTER_SERVICE_TOKEN")?.clone();
-        self.service_token
-            .iter()
-            .try_for_each(|token| strong(Some(token), "each of MUSTER_SERVICE_TOKEN").map(drop))?;
-        let (inner_tls, tls) = self.peer_tls.as_deref().map(mutual_tls).transpose()?.unzip();
-        Ok(Parts {
-            settings: self,
-            tuning,
-            credentials: Credentials { token, tls },
-            inner_tls,
-            store: None,
-            peers: BTreeMap::new(),
-        })
-    }
-}
-
-fn mutual_tls(folder: &Path) -> anyhow::Result<(ServerTlsConfig, ClientTlsConfig)> {
-    let identity = Identity::from_pem(read(&folder.join("tls.crt"))?, read(&folder.join("tls.key"))?);
-    let authority = Certificate::from_pem(read(&folder.join("ca.crt"))?);
-    let server = usable(ServerTlsConfig::new().identity(identity.clone()).client_ca_root(authority.clone()))?;
-    Ok((server, ClientTlsConfig::new().identity(identity).ca_certificate(authority).domain_name(PEER_NAME)))
-}
-
-impl Parts<'_> {
-    pub fn store(&mut self) -> anyhow::Result<Store> {
-        let url = self.settings.database_url.as_ref().context("MUSTER_DATABASE_URL is not set")?;
-        let store = self.store.take().map_or_else(|| Store::new(url.expose(), self.tuning.database_connections), Ok);
-        Ok(self.store.insert(store.context("MUSTER_DATABASE_URL is not valid")?).clone())
-    }
-
-    pub fn cache(&self) -> anyhow::Result<Cache> {
-        let url = self.settings.redis_url.as_ref().context("MUSTER_REDIS_URL is not set")?;
-        Cache::new(url.expose()).context("MUSTER_REDIS_URL is not valid")
-    }
-
-    pub fn files(&self) -> anyhow::Result<Files> {
-        let place = self.settings.files.as_ref().context("MUSTER_FILES is not set")?;
-        Files::open(place).with_context(|| format!("cannot use {place}"))
-    }
-
-    pub fn presigner(&self) -> anyhow::Result<Option<Presigner>> {
-        let Some(endpoint) = &self.settings.download_endpoint else { return Ok(None) };
-        let place = self.settings.files.as_ref().filter(|place| Files::folder(place).is_none());
-        ensure!(
-            endpoint.parse::<axum::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))),
-            "MUSTER_DOWNLOAD_ENDPOINT must be an http:// or https:// URL"
-        );
-        Ok(Some(Presigner::new(place.context("MUSTER_DOWNLOAD_ENDPOINT needs MUSTER_FILES to be on S3")?, endpoint)?))
-    }
-
-    pub fn scripts(&self) -> muster_hooks::Scripts {
-        muster_hooks::Scripts(self.settings.scripts.clone())
-    }
-
-    pub fn operator_token(&self) -> anyhow::Result<Secret> {
-        strong(self.settings.operator_token.as_ref(), "MUSTER_OPERATOR_TOKEN").cloned()
-    }
-
-    pub fn upload_keys(&self) -> anyhow::Result<UploadKeys> {
-        let keys = &self.settings.upload_keys;
-        keys.iter().try_for_each(|key| strong(Some(key), "each of MUSTER_UPLOAD_KEYS").map(drop))?;
-        UploadKeys::new(keys).context("MUSTER_UPLOAD_KEYS is not set")
-    }
-
-    pub fn peer(&mut self, role: Role) -> anyhow::Result<Peer> {
-        if let Some(peer) = self.peers.get(&role) {
-            return Ok(peer.clone());
-        }
-        let addresses: Vec<Address> =
-            self.settings.peers.iter().filter(|peer| peer.0 == role).map(|peer| peer.1.clone()).collect();
-        ensure!(!addresses.is_empty(), "MUSTER_PEERS does not say where the {0} is: add {0}=HOST:PORT", role.name());
-        Ok(self.peers.entry(role).or_insert(Peer::new(&addresses, self.credentials.clone())?).clone())
-    }
 }

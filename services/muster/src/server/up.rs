@@ -129,8 +129,7 @@ impl Up {
         let http = listen_at(self.listen, self.port.or(saved.port), FIRST_PORT).await?;
         let port = http.local_addr()?.port();
         let api = listen_at(self.api_listen, self.api_port.or(saved.api_port), port.saturating_add(1)).await?;
-        let grpc = listen((LOOPBACK, 0).into()).await?;
-        let (api_address, grpc_address) = (api.local_addr()?, grpc.local_addr()?);
+        let api_address = api.local_addr()?;
 
         saved.url = self.url.clone().or(saved.url);
         ensure!(
@@ -161,12 +160,13 @@ impl Up {
             service_token: vec![new_secret().into()],
             operator_token: Some(saved.operator_token.clone().into()),
             upload_keys: saved.upload_keys.into_iter().map(Secret::from).collect(),
-            peers: Role::value_variants().iter().map(|&role| (role, grpc_address.into())).collect(),
+            peers: Vec::new(),
         };
         let roles: BTreeSet<Role> =
             Role::value_variants().iter().copied().filter(|role| !self.without.contains(role)).collect();
         let running =
-            super::start(&roles, &settings, &self.tuning, Listeners { grpc, http: Some(http), api: Some(api) }).await?;
+            super::start(&roles, &settings, &self.tuning, Listeners { grpc: None, http: Some(http), api: Some(api) })
+                .await?;
 
         let api_host = if self.api_listen.is_unspecified() { LOOPBACK } else { self.api_listen };
         let scheme = if self.tuning.tls_cert.is_some() { "https" } else { "http" };

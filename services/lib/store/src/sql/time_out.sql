@@ -5,7 +5,6 @@ WITH expired AS (
     WHERE id = ANY(ARRAY(
         SELECT id FROM result WHERE state = 'in_progress' AND deadline < now()
             AND (SELECT seen_at >= now() - $2 * interval '1 second' FROM uptime) AND NOT EXISTS (SELECT FROM outage)
-       
         ORDER BY deadline LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id, batch_id, queue_id, ledger, slots, work
