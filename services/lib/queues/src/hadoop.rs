@@ -1,6 +1,6 @@
 //! Reads a `capacity-scheduler.xml` of YARN or Hadoop 1, with Hadoop's defaults for what it leaves out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, error::Error};
 
 use muster_model::Processor;
 use serde::Deserialize;
@@ -42,8 +42,10 @@ struct Reader {
 }
 
 pub fn import(xml: &str) -> Result<Import, String> {
-    let file: Configuration =
-        quick_xml::de::from_str(xml).map_err(|error| format!("this is not a Hadoop configuration: {error}"))?;
+    let file: Configuration = quick_xml::de::from_str(xml).map_err(|error| {
+        // The reader's own message gives only the kind of fault.
+        format!("this is not a Hadoop configuration: {:.200}", error.source().unwrap_or(&error).to_string())
+    })?;
     // Of two with one name, the later counts.
     let left = file.property.into_iter().map(|property| (property.name.trim().to_owned(), property.value)).collect();
     let mut reader = Reader { left, notes: Vec::new(), pools: Vec::new(), defaults: BTreeMap::new() };

@@ -55,3 +55,15 @@ fn hadoop_1s_are_too() {
         limits: {accept: 60, initialize: 6, active_tasks: 200000}, user_limits: {accept: 30, initialize: 3, active_tasks: 100000}}";
     assert_eq!(Vec::from_iter(spec.root.queues.into_values().flatten()), vec![Spec::from_yaml(want).unwrap().root; 2]);
 }
+
+#[test]
+fn a_file_that_cannot_be_read_is_refused_with_the_cause() {
+    for (property, cause) in [
+        ("<property><name>a</value></property>", "</value>"),
+        ("<property><name>a&nbsp;</name></property>", "nbsp"),
+        ("<property><value>1</value></property>", "missing field `name`"),
+    ] {
+        let refusal = import(&format!("<configuration>{property}</configuration>")).unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
