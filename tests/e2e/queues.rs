@@ -1,6 +1,7 @@
 //! Capacity queues through the real services.
 
 use futures::future::join_all;
+use muster_proto::{AppendJobsRequest, Job};
 use muster_tests::{
     NO_GROWTH, eventually,
     host::{Host, Http, Task, blocks, text},
@@ -226,6 +227,27 @@ async fn admission_access_and_live_changes() {
     assert_eq!(queue(&project, "root.lab").await["state"], "stopped");
     project.run(&["queue", "start", "lab"]).await;
     project.run(&submit).await;
+    project.finish().await;
+}
+
+#[tokio::test]
+async fn appends_are_refused_until_active_jobs_have_ended() {
+    let project = Project::up(&[]).await;
+    add_apps(&project).await;
+    apply(&project, "root: {queues: {default: {limits: {active_tasks: 3}}}}").await;
+    let batch_id = project.submit(&["narrow", "--open"]).await;
+    let filling = AppendJobsRequest { batch_id, jobs: vec![Job::default(); 3], request_id: "first".into() };
+    for _ in 0..2 {
+        project.api().await.batches().append_jobs(filling.clone()).await.unwrap();
+    }
+    let one_more = ["batch", "append", &batch_id.to_string(), "--count", "1"];
+    assert!(project.refused(&one_more).await.contains("the queue would have 4 active jobs, and the limit is 3"));
+
+    let mut host = Host::of(project.url(), "volunteer").await;
+    let task = eventually("the batch runs", async || host.contact(1).await.tasks.pop()).await;
+    host.deliver(&task, b"answer").await;
+    project.settled().await;
+    assert_eq!(project.run(&one_more).await["workunits"]["total"], 4);
     project.finish().await;
 }
 

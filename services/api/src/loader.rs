@@ -10,7 +10,7 @@ use muster_model::{
 use muster_proto::{Job, JobTraits, SubmitBatchRequest};
 use muster_store::{
     batches::Batch,
-    loading::{Loaded, NewJob},
+    loading::{Append, Loaded, NewJob},
 };
 use tonic::{Code, Status};
 
@@ -89,7 +89,7 @@ impl<'a> Loader<'a> {
             if message.header.is_some() {
                 return Err(invalid("header", "only the first message may have a header"));
             }
-            self.add(&message.jobs, None).await?;
+            self.add(&message.jobs, Append::default()).await?;
             if message.last {
                 break;
             }
@@ -104,7 +104,7 @@ impl<'a> Loader<'a> {
         Ok(self.count)
     }
 
-    pub async fn add(&mut self, jobs: &[Job], request_id: Option<&str>) -> Result<(), Status> {
+    pub async fn add(&mut self, jobs: &[Job], append: Append<'_>) -> Result<(), Status> {
         if jobs.len() > MAX_JOBS_PER_MESSAGE {
             return Err(invalid("jobs", format!("one message may have {MAX_JOBS_PER_MESSAGE} jobs")));
         }
@@ -133,7 +133,7 @@ impl<'a> Loader<'a> {
         if self.settings.is_broadcast() {
             return self.set_template(&rows).await;
         }
-        match self.api.store.add_jobs(self.batch, &rows, request_id).await? {
+        match self.api.store.add_jobs(self.batch, &rows, append).await? {
             Loaded::Yes => Ok(()),
             Loaded::NameTaken(name) => Err(name_taken(&name)),
             Loaded::FileGone => Err(refusal(
@@ -141,6 +141,9 @@ impl<'a> Loader<'a> {
                 "FILE_MISSING",
                 "an input has just been deleted as unused: upload it again",
             )),
+            Loaded::OverLimit(limit) => {
+                Err(refusal(Code::ResourceExhausted, "QUEUE_LIMIT", format!("no jobs were added: {limit}")))
+            }
             Loaded::Refused => Err(closed()),
         }
     }

@@ -6,7 +6,7 @@ use muster_proto::{BatchHeader, Job};
 use muster_queues::{Queue, Tree, admission};
 use muster_store::{
     batches::Batch,
-    loading::NewBatch,
+    loading::{Append, NewBatch},
     queues::{Checked, Unfinished},
 };
 use prost_types::FieldMask;
@@ -156,7 +156,12 @@ impl Api {
         }
         let catalogue = self.catalogue.current(&self.store).await?;
         let mut loader = Loader::resume(self, caller, batch, app_named(&catalogue, &batch.app)?).await?;
-        loader.add(jobs, Some(request_id).filter(|id| !id.is_empty())).await?;
+        let leaf = catalogue.tree.index(batch.queue_id).map(|at| &catalogue.tree.queues[at].spec);
+        let append = Append {
+            request_id: Some(request_id).filter(|id| !id.is_empty()),
+            leaf: leaf.filter(|leaf| batch.open && admission::has_limits(leaf)),
+        };
+        loader.add(jobs, append).await?;
         self.refill(batch.id).await;
         Ok(())
     }

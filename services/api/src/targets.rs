@@ -5,7 +5,7 @@ use muster_model::{
     Target, Traits,
 };
 use muster_proto::{Job, JobTraits, Placement, TransferFileRequest, TransferKind};
-use muster_store::{batches::Batch, loading::NewBatch};
+use muster_store::{batches::Batch, loading::{Append, NewBatch}};
 use tonic::{Code, Status};
 
 use crate::{
@@ -173,7 +173,7 @@ impl Api {
             target: None,
         };
         let batch = self.store.begin_batch(new).await?;
-        Loader::new(self, caller, (batch, settings), app, None).add(&[job], None).await?;
+        Loader::new(self, caller, (batch, settings), app, None).add(&[job], Append::default()).await?;
         self.admit(caller, batch, &leaf.path, 1).await.map(|_| batch)
     }
 }

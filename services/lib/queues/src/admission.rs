@@ -45,6 +45,17 @@ pub fn accept(leaf: &QueueSpec, entries: &[Entry], owner: SubmitterId, tasks: u6
     within(SUBMITTER, "unfinished batches", own + 1, leaf.user_limits.accept)
 }
 
+/// Refuses `more` jobs for an open batch. Those of a started batch cannot wait, so they need room at once.
+///
+/// Here `tasks` must leave out jobs that have ended, or a batch that is fed for long would be refused for good.
+pub fn append(leaf: &QueueSpec, entries: &[Entry], batch: BatchId, more: u64) -> Result<(), OverLimit> {
+    let Some(own) = entries.iter().find(|entry| entry.batch == batch) else { return Ok(()) };
+    let counted = entries.iter().filter(|entry| entry.batch == batch || !own.waiting && !entry.waiting);
+    let submitters: u64 = counted.clone().filter(|entry| entry.owner == own.owner).map(|entry| entry.tasks).sum();
+    within(SUBMITTER, "active jobs", submitters + more, leaf.user_limits.active_tasks)?;
+    within(QUEUE, "active jobs", counted.map(|entry| entry.tasks).sum::<u64>() + more, leaf.limits.active_tasks)
+}
+
 /// For each waiting batch, in order, whether it may start. None overtakes one that the queue's limit holds back, nor
 /// one of its own submitter's.
 pub fn initialize(leaf: &QueueSpec, entries: &[Entry]) -> Vec<(BatchId, Result<(), OverLimit>)> {

@@ -5,9 +5,18 @@ use std::collections::BTreeMap;
 use muster_model::{
     Affinity, AppId, AppSettings, BatchId, Credit, Digest, LaneId, Needs, QueueId, SubmitterId, Target, Traits,
 };
+use muster_queues::{QueueSpec, admission};
 use sqlx::{query_as, types::Json};
 
-use crate::{Result, Store, each};
+use crate::{
+    Result, Store, each,
+    queues::{Lock, Unfinished, lock},
+};
+
+/// The running batches in the queue of the batch $1, with only their unfinished jobs counted.
+const NEIGHBOURS: &str = "SELECT id, queue_id, owner_id, priority, admission, total - done - failed
+        - (SELECT coalesce(sum(done + failed), 0)::bigint FROM batch_progress WHERE batch_id = batch.id) AS total
+    FROM batch WHERE state = 'running' AND (queue_id = (SELECT queue_id FROM batch WHERE id = $1)) IS TRUE";
 
 pub struct NewBatch<'a> {
     pub app: AppId,
@@ -38,6 +47,14 @@ pub struct NewJob {
     pub credit: Option<Credit>,
 }
 
+/// What jobs for a visible batch are checked against.
+#[derive(Clone, Copy, Default)]
+pub struct Append<'a> {
+    pub request_id: Option<&'a str>,
+    /// The batch's queue, if it has limits.
+    pub leaf: Option<&'a QueueSpec>,
+}
+
 /// What became of jobs that were offered to a batch. All are added, or none.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Loaded {
@@ -47,6 +64,7 @@ pub enum Loaded {
     NameTaken(String),
     /// An input was deleted, as unused, a moment ago.
     FileGone,
+    OverLimit(admission::OverLimit),
     /// The batch is gone or closed, or differs from these jobs in whether they have names.
     Refused,
 }
@@ -91,15 +109,25 @@ impl Store {
     }
 
     /// Appends jobs to a batch that is loading or open. Either all have names, which differ, or none has.
-    pub async fn add_jobs(&self, batch: BatchId, jobs: &[NewJob], request_id: Option<&str>) -> Result<Loaded> {
+    pub async fn add_jobs(&self, batch: BatchId, jobs: &[NewJob], append: Append<'_>) -> Result<Loaded> {
         let Some(first) = jobs.first() else { return Ok(Loaded::Yes) };
         let mut transaction = self.pool().begin().await?;
-        if let Some(id) = request_id {
+        if append.leaf.is_some() {
+            lock(&mut transaction, Lock::Admissions).await?;
+        }
+        if let Some(id) = append.request_id {
             let claim =
                 sqlx::query("INSERT INTO batch_append VALUES ($1, $2) ON CONFLICT DO NOTHING").bind(batch).bind(id);
             if claim.execute(&mut *transaction).await?.rows_affected() == 0 {
                 drop(transaction);
                 return self.await_standby().await.map(|()| Loaded::Yes);
+            }
+        }
+        // After the claim, so that a repeat of an append that filled the queue still succeeds.
+        if let Some(leaf) = append.leaf {
+            let batches: Vec<Unfinished> = query_as(NEIGHBOURS).bind(batch).fetch_all(&mut *transaction).await?;
+            if let Err(limit) = admission::append(leaf, &each(&batches, Unfinished::entry), batch, jobs.len() as u64) {
+                return Ok(Loaded::OverLimit(limit));
             }
         }
         let mut uses = BTreeMap::<_, i64>::new();

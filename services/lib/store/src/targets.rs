@@ -3,7 +3,7 @@
 use muster_model::{Affinity, BatchId, Holder, HostId, LaneId, Needs, Target, Track, Traits, WorkunitId};
 use sqlx::{query_as, types::Json};
 
-use crate::{Result, Store, changes::Change, each, loading::NewJob};
+use crate::{Result, Store, changes::Change, each, loading::{Append, NewJob}};
 
 /// Who falls under a target.
 #[derive(sqlx::FromRow)]
@@ -107,6 +107,6 @@ impl Store {
         let Json::<NewJob>(job) =
             self.one::<(_,)>(query_as("SELECT template FROM batch WHERE id = $1").bind(batch)).await?.0;
         let job = NewJob { name: Some(format!("host-{host}")), affinity: Some(Target::Host(host).into()), ..job };
-        self.add_jobs(batch, &[job], None).await.map(drop)
+        self.add_jobs(batch, &[job], Append::default()).await.map(drop)
     }
 }

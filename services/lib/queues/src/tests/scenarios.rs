@@ -104,6 +104,26 @@ fn admission_by_counts_and_tasks() {
 }
 
 #[test]
+fn appends_obey_the_limits_on_active_jobs() {
+    let world = World::new(1, "q: {limits: {active_tasks: 10}, user_limits: {active_tasks: 6}}");
+    let entries = [(1, 1, 2, false), (2, 1, 3, false), (3, 2, 2, false), (4, 1, 4, true)].map(
+        |(batch, user, tasks, waiting)| Entry { batch: BatchId(batch), owner: SubmitterId(user), priority: 0, tasks, waiting },
+    );
+    for (case, batch, more, want) in [
+        ("a waiting batch takes no room", 1, 1, None),
+        ("a submitter's started batches add up", 1, 2, Some("the submitter would have 7")),
+        ("the queue can be filled", 3, 3, None),
+        ("but no more", 3, 4, Some("the queue would have 11")),
+        ("a waiting batch need only fit alone", 4, 2, None),
+        ("or it could never start", 4, 3, Some("the submitter would have 7")),
+    ] {
+        let refusal = crate::admission::append(&world.tree.queues[1].spec, &entries, BatchId(batch), more).err();
+        let refusal = refusal.map(|why| why.to_string());
+        assert_eq!(refusal.as_deref().and_then(|why| why.split(" active").next()), want, "{case}");
+    }
+}
+
+#[test]
 fn a_parents_ceiling_binds_its_children() {
     let child = leaf(50.0, 100, 100, "");
     let mut world = World::new(
