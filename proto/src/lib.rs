@@ -17,3 +17,17 @@ macro_rules! stub {
         $stub::new($inner).max_decoding_message_size($crate::MAX_MESSAGE_BYTES)
     };
 }
+
+/// A call to the public API by the holder of `token`. One that no header can carry is left out.
+pub fn with_token<T>(token: &str, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    if let Ok(value) = format!("Bearer {token}").parse() {
+        request.metadata_mut().insert("authorization", value);
+    }
+    request
+}
+
+/// An enum's value as a word: `BATCH_STATE_RUNNING` is "running".
+pub fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).to_lowercase()
+}

@@ -76,12 +76,3 @@ pub fn bad_token() -> Status {
 pub fn new_secret(prefix: &str) -> String {
     format!("{prefix}{}", hex::encode(rand::random::<[u8; 24]>()))
 }
-
-/// A call that is made within this process.
-pub fn with_token<T>(token: &str, message: T) -> Request<T> {
-    let mut request = Request::new(message);
-    if let Ok(value) = format!("Bearer {token}").parse() {
-        request.metadata_mut().insert("authorization", value);
-    }
-    request
-}

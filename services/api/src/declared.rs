@@ -2,12 +2,13 @@
 
 use muster_proto::{
     ApplyPolicyRequest, ApplyQueuesRequest, policy_service_server::PolicyService, queue_service_server::QueueService,
+    with_token,
 };
 use muster_runtime::{Credentials, Peer, Secret};
 use muster_store::Store;
 use tonic::Status;
 
-use crate::{Api, auth::with_token};
+use crate::Api;
 
 /// Never shown outside this process.
 const TOKEN: &str = "declared";

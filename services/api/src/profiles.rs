@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use muster_model::{Earnings, TeamId, VolunteerId, md5_hex, without_address};
+use muster_model::{Earnings, TeamId, VolunteerId, md5_hex, public_cpid, without_address};
 use muster_proto::{self as proto, *};
 use muster_store::{
     changes::Change,
     passes::{Pass, Purpose},
     profiles::{Profile, Secrets, Who},
 };
+use muster_web::SessionCookie;
 use tonic::Status;
 
 use crate::{
@@ -20,7 +21,6 @@ use crate::{
     portal::{Portal, checked_name, new_account_key},
 };
 
-const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 const MAILED_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_VENUES: usize = 10;
 const HOSTS_SHOWN: i64 = 100;
@@ -28,8 +28,7 @@ const TASKS_SHOWN: i64 = 50;
 const TASKS_PER_STRETCH: i64 = 2000;
 
 pub fn earned(earnings: Option<Earnings>) -> Option<Earned> {
-    let (total, recent) = Earnings::shown(earnings, muster_runtime::unix_time());
-    Some(Earned { total, recent })
+    Some(Earnings::earned(earnings, muster_runtime::unix_time()))
 }
 
 impl Api {
@@ -47,7 +46,7 @@ impl Api {
 
     /// Gives a new session.
     pub(crate) async fn log_in(&self, id: VolunteerId) -> Result<String, Status> {
-        self.issue_pass(None, Purpose::Session, Some(id), SESSION_LIFETIME).await
+        self.issue_pass(None, Purpose::Session, Some(id), SessionCookie::VOLUNTEER.lifetime).await
     }
 
     async fn logged_in(&self, session: &str) -> Result<Profile, Status> {
@@ -81,7 +80,7 @@ impl Api {
         let public = proto::Profile {
             id: account.id.0,
             name: without_address(&account.name),
-            public_cpid: md5_hex(&[&account.cpid, account.email.as_deref().unwrap_or_default()]),
+            public_cpid: public_cpid(&account.cpid, account.email.as_deref().unwrap_or_default()),
             country: account.country,
             url: account.url,
             create_time: timestamp(account.created_at),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use muster_model::Sha256;
 use muster_store::Store;
+use muster_web::SessionCookie;
 use tonic::{Code, Status};
 
 use crate::{
@@ -15,7 +16,6 @@ use crate::{
 pub const SESSION_PREFIX: &str = "muster_session_";
 const LINK_PREFIX: &str = "muster_link_";
 const LINK_LIFETIME: Duration = Duration::from_secs(3600);
-const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 
 /// The path of a link that logs in as the holder of `token`.
 pub async fn console_link(store: &Store, token: &str) -> Result<String, Status> {
@@ -46,7 +46,7 @@ impl Api {
         };
         self.principal(&token).await?;
         let session = new_secret(SESSION_PREFIX);
-        self.store.add_session(&token_hash(&session), &token, false, SESSION_LIFETIME).await?;
+        self.store.add_session(&token_hash(&session), &token, false, SessionCookie::CONSOLE.lifetime).await?;
         Ok(session)
     }
 }

@@ -7,7 +7,7 @@ use tonic::{Request, Response};
 
 use crate::{
     auth::token_hash,
-    conventions::{Answer, check_text, timestamp},
+    conventions::{Answer, check_text},
     portal::Portal,
     profiles::earned,
 };
@@ -68,19 +68,9 @@ impl SiteService for Portal {
     async fn find_teams(&self, request: Request<FindTeamsRequest>) -> Answer<FindTeamsResponse> {
         let FindTeamsRequest { id, name_part } = request.into_inner();
         check_text("name", &name_part, 255)?;
-        let team =
-            |rankings::PublicTeam { id, name, description, members, is_open, created_at, earnings }| PublicTeam {
-                id: id.0,
-                name: without_address(&name),
-                description,
-                members: members as u64,
-                is_open,
-                create_time: timestamp(created_at),
-                credit: earned(earnings),
-            };
-        Ok(Response::new(FindTeamsResponse {
-            teams: self.api.store.public_teams(TeamId(id), name_part.trim()).await?.into_iter().map(team).collect(),
-        }))
+        let teams = self.api.store.public_teams(TeamId(id), name_part.trim()).await?;
+        let now = muster_runtime::unix_time();
+        Ok(Response::new(FindTeamsResponse { teams: teams.into_iter().map(|team| team.shown(now)).collect() }))
     }
 
     async fn describe_server(&self, _: Request<DescribeServerRequest>) -> Answer<DescribeServerResponse> {

@@ -7,7 +7,7 @@ use futures::{TryStreamExt, stream};
 use muster_boinc::statistics::{self, DECLARATION, Record};
 use muster_files::{Error, LATEST_EXPORT, export_key};
 use muster_model::{AppId, Earner, Earnings, without_address};
-use muster_proto::{Earned, Profile, PublicTeam};
+use muster_proto::Profile;
 use muster_runtime::Pass;
 use prost_types::Timestamp;
 
@@ -42,21 +42,19 @@ impl Janitor {
             self.write_table(table, root, &export_key(&time, name), now).await?;
         }
 
-        let (users, teams, hosts) = (
-            self.store.export_totals(Earner::Volunteer).await?,
-            self.store.export_totals(Earner::Team).await?,
-            self.store.export_totals(Earner::Host).await?,
-        );
+        let (users, credit, deleted_users) = self.store.export_totals(Earner::Volunteer).await?;
+        let (teams, ..) = self.store.export_totals(Earner::Team).await?;
+        let (hosts, _, deleted_hosts) = self.store.export_totals(Earner::Host).await?;
         let counts = [
-            ("nusers_total", users.0),
-            ("nteams_total", teams.0),
-            ("nhosts_total", hosts.0),
-            ("nusers_deleted_total", users.2),
-            ("nhosts_deleted_total", hosts.2),
+            ("nusers_total", users),
+            ("nteams_total", teams),
+            ("nhosts_total", hosts),
+            ("nusers_deleted_total", deleted_users),
+            ("nhosts_deleted_total", deleted_hosts),
         ];
         let apps = view.apps.iter().filter(|app| app.id != AppId::TRANSFERS).map(|app| &*app.name);
         self.files
-            .put(&export_key(&time, "tables.xml"), statistics::tables(now, &counts, users.1, apps).into())
+            .put(&export_key(&time, "tables.xml"), statistics::tables(now, &counts, credit, apps).into())
             .await?;
 
         self.files.put(LATEST_EXPORT, time.clone().into()).await?;
@@ -88,11 +86,7 @@ impl Janitor {
     }
 
     async fn records(&self, table: Table, after: i32, now: f64) -> muster_store::Result<Vec<Record>> {
-        let earned = |earnings| {
-            let (total, recent) = Earnings::shown(earnings, now);
-            Earned { total, recent }
-        };
-        let (store, time) = (&self.store, |seconds| Some(Timestamp { seconds, nanos: 0 }));
+        let store = &self.store;
         Ok(match table {
             Table::Users => Vec::from_iter(store.export_volunteers(after).await?.into_iter().map(|row| {
                 Record::User(Box::new(Profile {
@@ -101,48 +95,32 @@ impl Janitor {
                     public_cpid: row.public_cpid,
                     country: row.country,
                     url: row.url,
-                    create_time: time(row.created_at),
-                    credit: Some(earned(Some(row.earnings))),
+                    create_time: Some(Timestamp { seconds: row.created_at, nanos: 0 }),
+                    credit: Some(Earnings::earned(Some(row.earnings), now)),
                     team_id: row.team_id.unwrap_or_default().0,
                     ..Profile::default()
                 }))
             })),
-            Table::Teams => Vec::from_iter(store.export_teams(after).await?.into_iter().map(|row| {
-                Record::Team(PublicTeam {
-                    id: row.id.0,
-                    name: without_address(&row.name),
-                    description: row.description,
-                    members: row.members as u64,
-                    is_open: row.is_open,
-                    create_time: time(row.created_at as i64),
-                    credit: Some(earned(row.earnings)),
-                })
-            })),
+            Table::Teams => Vec::from_iter(store.export_teams(after).await?.into_iter().map(|row| Record::Team(row.shown(now)))),
             Table::Hosts => Vec::from_iter(store.export_hosts(after).await?.into_iter().map(|row| {
                 Record::Host(Box::new(statistics::Host {
                     id: row.id.0,
                     owner: row.owner.map(|owner| owner.0),
                     public_cpid: row.public_cpid,
-                    credit: earned(Some(row.earnings)),
+                    credit: Earnings::earned(Some(row.earnings), now),
                     description: row.description,
                     created_at: row.created_at,
                     contacted_at: row.contacted_at,
                 }))
             })),
-            Table::DeletedUsers => Vec::from_iter(
-                store
-                    .export_deletions(Earner::Volunteer, after)
-                    .await?
-                    .into_iter()
-                    .map(|(id, cpid)| Record::DeletedUser(id, cpid)),
-            ),
-            Table::DeletedHosts => Vec::from_iter(
-                store
-                    .export_deletions(Earner::Host, after)
-                    .await?
-                    .into_iter()
-                    .map(|(id, cpid)| Record::DeletedHost(id, cpid)),
-            ),
+            Table::DeletedUsers => {
+                let rows = store.export_deletions(Earner::Volunteer, after).await?;
+                rows.into_iter().map(|(id, cpid)| Record::DeletedUser(id, cpid)).collect()
+            }
+            Table::DeletedHosts => {
+                let rows = store.export_deletions(Earner::Host, after).await?;
+                rows.into_iter().map(|(id, cpid)| Record::DeletedHost(id, cpid)).collect()
+            }
         })
     }
 }

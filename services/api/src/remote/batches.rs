@@ -13,7 +13,6 @@ use tonic::Status;
 use super::Remote;
 use crate::{
     apps::app_named,
-    auth::with_token,
     conventions::invalid,
     loader::MAX_JOBS_PER_MESSAGE,
     submission::{own_settings, pinned},

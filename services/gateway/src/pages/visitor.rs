@@ -1,6 +1,6 @@
 //! Whoever is looking at a page.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use askama::Template;
 use axum::{
@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 
 use crate::{Gateway, shares::Origin};
 
-const COOKIE: SessionCookie = SessionCookie { name: "muster_session", lifetime: Duration::from_secs(30 * 86_400) };
+const COOKIE: SessionCookie = SessionCookie::VOLUNTEER;
 const PUBLIC_LINKS: [(&str, &str); 3] = [("leaders", "Leaders"), ("teams", "Teams"), ("status", "Status")];
 
 pub struct Visitor {

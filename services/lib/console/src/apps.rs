@@ -5,7 +5,7 @@ use axum::{Form, extract::Query};
 use muster_proto::{app_service_client::AppServiceClient, *};
 use muster_web::{Figure, span};
 
-use crate::visitor::{PAGE_SIZE, Page, Place, Visitor, call, see, word};
+use crate::visitor::{PAGE_SIZE, Page, Place, Visitor, call, see};
 
 #[derive(Template)]
 #[template(path = "apps.html")]

@@ -6,7 +6,7 @@ use muster_proto::{batch_service_client::BatchServiceClient, job_service_client:
 use muster_web::{Figure, Moment, span};
 use prost_types::FieldMask;
 
-use crate::visitor::{PAGE_SIZE, Page, Place, Visitor, call, percent, see, word};
+use crate::visitor::{PAGE_SIZE, Page, Place, Visitor, call, percent, see};
 
 struct Shown {
     state: String,

@@ -5,7 +5,7 @@ use axum::Form;
 use muster_proto::{queue_service_client::QueueServiceClient, *};
 use muster_web::Figure;
 
-use crate::visitor::{Page, Visitor, call, percent, see, word};
+use crate::visitor::{Page, Visitor, call, percent, see};
 
 #[derive(Template)]
 #[template(path = "queues.html")]

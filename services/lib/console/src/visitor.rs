@@ -1,7 +1,5 @@
 //! Whoever is looking at a page, and the calls that are made for them.
 
-use std::time::Duration;
-
 use askama::Template;
 use axum::{
     extract::FromRequestParts,
@@ -10,9 +8,9 @@ use axum::{
 };
 use muster_proto::{GetCallerRequest, GetCallerResponse, Scope, access_service_client::AccessServiceClient};
 use muster_web::{Frame, SessionCookie};
-use tonic::{Code, Request, Status, service::Routes};
+use tonic::{Code, Status, service::Routes};
 
-pub const COOKIE: SessionCookie = SessionCookie { name: "muster_console", lifetime: Duration::from_secs(12 * 3600) };
+pub const COOKIE: SessionCookie = SessionCookie::CONSOLE;
 pub const SITE: &str = "Muster console";
 pub const PAGE_SIZE: u32 = 50;
 /// A submitter has the first three.
@@ -35,7 +33,7 @@ macro_rules! call {
         async {
             $client::new($visitor.api.clone())
                 .max_decoding_message_size(usize::MAX)
-                .$method($visitor.request($message))
+                .$method(muster_proto::with_token(&$visitor.secret, $message))
                 .await
                 .map(tonic::Response::into_inner)
         }
@@ -73,14 +71,6 @@ impl Visitor {
         Self { api: api.clone(), secret, caller: GetCallerResponse::default() }
     }
 
-    pub fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Ok(value) = format!("Bearer {}", self.secret).parse() {
-            request.metadata_mut().insert("authorization", value);
-        }
-        request
-    }
-
     /// Only says which buttons to show. The API decides.
     pub fn has(&self, scope: Scope) -> bool {
         self.caller.scopes().any(|own| own == scope)
@@ -102,11 +92,6 @@ pub fn see(page: impl AsRef<str>) -> Page {
 #[serde(default)]
 pub struct Place {
     pub after: String,
-}
-
-/// A protobuf enum's value as a word: `BATCH_STATE_RUNNING` is "running".
-pub fn word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).to_lowercase()
 }
 
 /// For the width of a bar.

@@ -74,6 +74,12 @@ impl Earnings {
             (record.total.credits(), record.recent)
         })
     }
+
+    /// The same as a message.
+    pub fn earned(record: Option<Self>, now: f64) -> muster_proto::Earned {
+        let (total, recent) = Self::shown(record, now);
+        muster_proto::Earned { total, recent }
+    }
 }
 
 #[cfg(test)]

@@ -81,6 +81,11 @@ pub fn md5_hex(parts: &[&str]) -> String {
     hex::encode(parts.iter().fold(Md5::new(), Md5::chain_update).finalize())
 }
 
+/// The cross-project id that statistics sites know a volunteer by. The store's exports and deletions derive it in SQL.
+pub fn public_cpid(cpid: &str, email: &str) -> String {
+    md5_hex(&[cpid, email])
+}
+
 /// Computes a [`Digest`] from a stream.
 #[derive(Default)]
 pub struct Hasher {

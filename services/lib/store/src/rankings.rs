@@ -1,6 +1,6 @@
 //! What the public pages count and rank.
 
-use muster_model::{AppId, Earner, Earnings, TeamId};
+use muster_model::{AppId, Earner, Earnings, TeamId, without_address};
 use sqlx::query_as;
 
 use crate::{Result, Store};
@@ -23,6 +23,20 @@ pub struct PublicTeam {
     /// Unix time.
     pub created_at: f64,
     pub earnings: Option<Earnings>,
+}
+
+impl PublicTeam {
+    pub fn shown(self, now: f64) -> muster_proto::PublicTeam {
+        muster_proto::PublicTeam {
+            id: self.id.0,
+            name: without_address(&self.name),
+            description: self.description,
+            members: self.members as u64,
+            is_open: self.is_open,
+            create_time: Some(prost_types::Timestamp { seconds: self.created_at as i64, nanos: 0 }),
+            credit: Some(Earnings::earned(self.earnings, now)),
+        }
+    }
 }
 
 #[derive(sqlx::FromRow)]

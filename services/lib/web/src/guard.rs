@@ -43,11 +43,15 @@ async fn with_headers(mut response: Response) -> Response {
 
 /// It has no path, so a browser keeps it to the site's folder.
 pub struct SessionCookie {
-    pub name: &'static str,
+    name: &'static str,
     pub lifetime: Duration,
 }
 
 impl SessionCookie {
+    // The api ends its sessions after the same times.
+    pub const CONSOLE: Self = Self { name: "muster_console", lifetime: Duration::from_secs(12 * 3600) };
+    pub const VOLUNTEER: Self = Self { name: "muster_session", lifetime: Duration::from_secs(30 * 86_400) };
+
     pub fn read(&self, headers: &HeaderMap) -> Option<String> {
         let mut cookies = headers
             .get_all(COOKIE)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Output, mask,
-    output::{Limit, list, word},
+    output::{Limit, list},
 };
 
 #[derive(clap::Subcommand)]

@@ -16,7 +16,7 @@ use super::{
     Api, Output,
     app_settings::Settings,
     fleet::per_day,
-    output::{Limit, list, table, word},
+    output::{Limit, list, table},
     publish::{Build, Signing},
     read_text,
 };
@@ -167,6 +167,14 @@ fn version_json(version: &AppVersion) -> Value {
     })
 }
 
+pub fn outputs_json(app: &App) -> Value {
+    Value::from_iter(app.outputs.iter().map(|output| {
+        json!({
+            "name": output.name, "max_bytes": output.max_bytes, "optional": output.optional, "unchecked": output.unchecked,
+        })
+    }))
+}
+
 /// The placement, validation, credit and assimilation settings that differ from the defaults.
 fn special_rules(app: &App) -> serde_json::Map<String, Value> {
     let (placement, validation, credit) = (
@@ -208,11 +216,9 @@ fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
     let (rules, needs) = (app.replication.unwrap_or_default(), app.resources.unwrap_or_default());
     let (distinct, deadline) =
         (word(rules.distinct().as_str_name()), std::time::Duration::try_from(app.deadline.unwrap_or_default())?);
-    let outputs =
-        Vec::from_iter(app.outputs.iter().map(|output| json!({"name": output.name, "max_bytes": output.max_bytes, "optional": output.optional, "unchecked": output.unchecked})));
     let special = special_rules(&app);
     let json = json!({
-        "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs, "quorum": rules.quorum, "distinct": distinct,
+        "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs_json(&app), "quorum": rules.quorum, "distinct": distinct,
         "max_errors": rules.max_errors, "runtime_seconds": runtime(&needs).as_secs_f64(), "memory_bytes": needs.memory_bytes,
         "disk_bytes": needs.disk_bytes, "deadline_seconds": deadline.as_secs(), "versions": versions,
         "adaptive": rules.adaptive, "credit": {"total": found.credit, "daily": per_day(found.recent_credit)}, "rules": special,

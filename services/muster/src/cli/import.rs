@@ -184,9 +184,8 @@ async fn apply(api: &Api, plan: &Plan, policy: Policy) -> anyhow::Result<()> {
 
 fn app_json(app: &App) -> Value {
     let (needs, rules) = (app.resources.unwrap_or_default(), app.replication.unwrap_or_default());
-    let outputs = app.outputs.iter().map(|output| json!({"name": output.name, "max_bytes": output.max_bytes, "optional": output.optional, "unchecked": output.unchecked}));
     json!({
-        "inputs": app.inputs, "outputs": Vec::from_iter(outputs), "args": app.args, "fpops": needs.fpops, "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes,
+        "inputs": app.inputs, "outputs": app::outputs_json(app), "args": app.args, "fpops": needs.fpops, "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes,
         "deadline_seconds": app.deadline.map(|deadline| deadline.seconds), "quorum": rules.quorum, "copies": rules.copies, "validation": app.validation,
     })
 }

@@ -99,8 +99,3 @@ pub fn table(rows: &[Value]) -> String {
     };
     Vec::from_iter(lines.iter().map(|line| pad(line).trim_end().to_owned())).join("\n")
 }
-
-/// A protobuf enum's value as a word: `BATCH_STATE_RUNNING` is "running".
-pub fn word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).to_lowercase()
-}

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Output,
-    output::{table, word},
+    output::{table},
     read_text,
 };
 

@@ -3,10 +3,10 @@
 use std::{fmt::Write, time::SystemTime};
 
 use indicatif::HumanDuration;
-use muster_proto::{Batch, FailureGroup, Progress};
+use muster_proto::{Batch, FailureGroup, Progress, word};
 use serde_json::{Value, json};
 
-use super::{Output, output::word};
+use super::Output;
 
 const SAMPLE_LINES: usize = 5;
 
