@@ -5,6 +5,7 @@ mod apps;
 mod auth;
 mod batches;
 mod conventions;
+mod credentials;
 mod declared;
 mod diagnosis;
 mod differences;

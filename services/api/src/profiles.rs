@@ -1,27 +1,19 @@
-//! Volunteers' own accounts: read, changed, exported and deleted.
+//! Volunteers' own accounts: read, changed and exported.
 
-use std::time::Duration;
+use std::collections::HashSet;
 
-use muster_model::{Earnings, TeamId, VolunteerId, md5_hex, public_cpid, without_address};
+use muster_model::{Earnings, TeamId, VolunteerId, public_cpid, without_address};
 use muster_proto::{self as proto, *};
-use muster_store::{
-    changes::Change,
-    passes::{Pass, Purpose},
-    profiles::{Profile, Secrets, Who},
-};
-use muster_web::SessionCookie;
+use muster_store::profiles::{Profile, Who};
 use tonic::Status;
 
 use crate::{
     Api,
-    auth::{new_secret, token_hash},
     conventions::{check_name, check_prose, check_text, invalid, not_found, timestamp},
     jobs::fate,
-    passwords::{self, checked_email},
-    portal::{Portal, checked_name, new_account_key},
+    portal::checked_name,
 };
 
-const MAILED_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_VENUES: usize = 10;
 const HOSTS_SHOWN: i64 = 100;
 const TASKS_SHOWN: i64 = 50;
@@ -32,30 +24,6 @@ pub fn earned(earnings: Option<Earnings>) -> Option<Earned> {
 }
 
 impl Api {
-    pub(crate) async fn issue_pass(
-        &self,
-        change: Option<Change<'_>>,
-        purpose: Purpose,
-        volunteer: Option<VolunteerId>,
-        lifetime: Duration,
-    ) -> Result<String, Status> {
-        let secret = new_secret("");
-        self.store.add_pass(change, Pass { sha256: token_hash(&secret), purpose, volunteer, lifetime }).await?;
-        Ok(secret)
-    }
-
-    /// Gives a new session.
-    pub(crate) async fn log_in(&self, id: VolunteerId) -> Result<String, Status> {
-        self.issue_pass(None, Purpose::Session, Some(id), SessionCookie::VOLUNTEER.lifetime).await
-    }
-
-    async fn logged_in(&self, session: &str) -> Result<Profile, Status> {
-        self.store
-            .profile(Who::Pass(Purpose::Session, token_hash(session)))
-            .await?
-            .ok_or_else(|| Status::unauthenticated("Log in to go on."))
-    }
-
     async fn owner(&self, credential: &Credential) -> Result<Profile, Status> {
         if credential.account_key.is_empty() {
             return self.logged_in(&credential.session).await;
@@ -144,7 +112,7 @@ impl Api {
             .chain(edit.host_venues.values())
             .filter(|venue| !venue.is_empty())
             .try_for_each(|venue| check_name("venue", venue))?;
-        if account.preferences.keys().chain(edit.preferences.keys()).collect::<std::collections::HashSet<_>>().len()
+        if account.preferences.keys().chain(edit.preferences.keys()).collect::<HashSet<_>>().len()
             > MAX_VENUES
         {
             return Err(invalid("preferences", format!("an account may have {MAX_VENUES} venues")));
@@ -163,13 +131,8 @@ impl Api {
         if let Some(NewTeam { name, description }) = &edit.new_team {
             check_prose("description", description, 1000)?;
             let founded = self.store.found_team(account.id, checked_name(name)?, description.trim()).await?;
-            edit.team_id = Some(
-                founded
-                    .ok_or_else(|| {
-                        Status::already_exists("A team has this name already, or you have founded one before.")
-                    })?
-                    .0,
-            );
+            let taken = || Status::already_exists("A team has this name already, or you have founded one before.");
+            edit.team_id = Some(founded.ok_or_else(taken)?.0);
         }
         Ok(self.store.edit_profile(account.id, &edit).await?)
     }
@@ -187,56 +150,5 @@ impl Api {
         }
         let next_page_token = tasks.last().map(|(time, id, _)| format!("{time}.{id}")).unwrap_or_default();
         Ok(ExportProfileResponse { text: if tasks.is_empty() { text + "\n]}\n" } else { text }, next_page_token })
-    }
-}
-
-impl Portal {
-    pub(crate) async fn secure(&self, request: SecureAccountRequest) -> Result<(), Status> {
-        let (store, email) = (&self.api.store, self.api.logged_in(&request.session).await?.email.unwrap_or_default());
-        let account = self
-            .unlock(&email, &md5_hex(&[&request.password, &email]))
-            .await?
-            .ok_or_else(|| invalid("password", "the password is wrong"))?;
-        if request.delete {
-            return Ok(store.delete_volunteer(None, account.id).await.map(drop)?);
-        }
-        let email = if request.new_email.is_empty() { email } else { checked_email(&request.new_email)? };
-        let password = if request.new_password.is_empty() {
-            &request.password
-        } else {
-            passwords::check_new(&request.new_password).map(|()| &request.new_password)?
-        };
-        let (hash, key) =
-            (self.passwords.hash(md5_hex(&[password, &email])).await?, request.replace_keys.then(new_account_key));
-        let new = Secrets { email: Some(&email), password: Some(&hash), account_key: key.as_deref() };
-        let is_free = store.change_secrets(account.id, new, Some(token_hash(&request.session))).await?;
-        is_free.then_some(()).ok_or_else(|| Status::already_exists("This email address already has an account."))
-    }
-
-    pub(crate) async fn mail_reset(&self, email: &str) -> Result<(), Status> {
-        let mailer = self
-            .mailer
-            .as_ref()
-            .ok_or_else(|| Status::failed_precondition("This project sends no mail. Ask its operator for a link."))?;
-        let (email, view) = (checked_email(email)?, self.api.catalogue.current(&self.api.store).await?);
-        if let Some(account) = self.api.store.profile(Who::Email(&email)).await?.filter(|_| mailer.rate.allows(&email))
-        {
-            let code = self.api.issue_pass(None, Purpose::Reset, Some(account.id), MAILED_LIFETIME).await?;
-            mailer.send_reset(&email, &view.project_name, &format!("{}reset?code={code}", view.master_url));
-        }
-        Ok(())
-    }
-
-    /// Gives a new session.
-    pub(crate) async fn reset(&self, code: &str, password: &str) -> Result<String, Status> {
-        let account = self.api.store.profile(Who::Pass(Purpose::Reset, token_hash(code))).await?;
-        let account = account.ok_or_else(|| invalid("code", "this link has been used, or has expired"))?;
-        passwords::check_new(password)?;
-        let hash = self.passwords.hash(md5_hex(&[password, &account.email.unwrap_or_default()])).await?;
-        self.api
-            .store
-            .change_secrets(account.id, Secrets { password: Some(&hash), ..Secrets::default() }, None)
-            .await?;
-        self.api.log_in(account.id).await
     }
 }
