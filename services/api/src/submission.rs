@@ -1,8 +1,8 @@
 //! Takes jobs. Those of a new batch are committed as they come, out of sight, and shown all at once.
 
 use futures::TryStreamExt;
-use muster_model::{App, AppSettings, BatchId, Distinct, QueueId, Scope, Target, VersionState};
-use muster_proto::{BatchHeader, Job};
+use muster_model::{App, AppSettings, BatchId, Distinct, Errand, QueueId, Scope, Target, VersionState};
+use muster_proto::Job;
 use muster_queues::{Queue, Tree, admission};
 use muster_store::{
     batches::Batch,
@@ -27,67 +27,46 @@ impl Api {
     /// Gives the batch, and whether an earlier call made it.
     pub(crate) async fn submit(&self, caller: &Caller, mut messages: impl Messages) -> Result<(BatchId, bool), Status> {
         let mut first = messages.try_next().await?.unwrap_or_default();
-        let BatchHeader {
-            app,
-            name,
-            queue,
-            idempotency_key,
-            priority,
-            version,
-            open,
-            pool,
-            target,
-            broadcast,
-            settings,
-            settings_mask,
-        } = first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
-        for (field, text) in [("name", &name), ("queue", &queue), ("idempotency_key", &idempotency_key)] {
-            check_text(field, text, MAX_LABEL_BYTES)?;
-        }
-        let idempotency_key = Some(&*idempotency_key).filter(|key| !key.is_empty());
-        if let Some(earlier) = self.earlier_batch(caller, idempotency_key, &app).await? {
+        let header = first.header.take().ok_or_else(|| invalid("header", "the first message needs a header"))?;
+        check_text("name", &header.name, MAX_LABEL_BYTES)?;
+        check_text("queue", &header.queue, MAX_LABEL_BYTES)?;
+        check_text("idempotency_key", &header.idempotency_key, MAX_LABEL_BYTES)?;
+        let idempotency_key = Some(&*header.idempotency_key).filter(|key| !key.is_empty());
+        if let Some(earlier) = self.earlier_batch(caller, idempotency_key, &header.app).await? {
             return Ok((earlier, true));
         }
 
         let catalogue = self.catalogue.current(&self.store).await?;
-        let app = app_named(&catalogue, &app)?;
-        let (own, pinned_version) = (own_settings(app, caller, settings, settings_mask)?, pinned(app, version)?);
-        let path = catalogue.tree.place(&caller.principal, &queue);
+        let app = app_named(&catalogue, &header.app)?;
+        let mut settings = own_settings(app, caller, header.settings, header.settings_mask)?;
+        let pinned_version = pinned(app, header.version)?;
+        let path = catalogue.tree.place(&caller.principal, &header.queue);
         let (queue, leaf) = open_leaf(&catalogue.tree, caller, &path)?;
-        let pool = if pool.is_empty() { leaf.spec.default_pool.as_deref().unwrap_or_default() } else { &pool };
-        if !pool.is_empty() && !leaf.pools.iter().any(|allowed| allowed == pool) {
-            return Err(refusal(
-                Code::PermissionDenied,
-                "POOL_ACCESS",
-                format!("{} may not use the pool {pool:.80?}", leaf.path),
-            ));
-        }
+        let pool = allowed_pool(leaf, &header.pool)?;
+        let owner = caller.principal.submitter;
         // The check that counts comes last. This one spares a long upload.
         if admission::has_limits(&leaf.spec) {
             let entries =
                 Vec::from_iter(self.store.unfinished_batches(Some(queue)).await?.iter().map(Unfinished::entry));
-            admission::accept(&leaf.spec, &entries, caller.principal.submitter, 0)
-                .map_err(|limit| over_limit(&leaf.path, limit))?;
+            admission::accept(&leaf.spec, &entries, owner, 0).map_err(|limit| over_limit(&leaf.path, limit))?;
         }
-        let mut settings = if broadcast {
-            caller.needs(&[Scope::Admin]).map(|()| errand_settings(own, muster_model::Errand::Broadcast))?
-        } else {
-            own
-        };
-        let target = target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
+        if header.broadcast {
+            caller.needs(&[Scope::Admin])?;
+            settings = errand_settings(settings, Errand::Broadcast);
+        }
         settings.trace = muster_runtime::telemetry::current();
-        let settings = &settings;
-        self.check_targets(target.as_slice(), &app.name, settings).await?;
-        let (owner, salt, open) = (caller.principal.submitter, rand::random(), open || broadcast);
+        let target = header.target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
+        self.check_targets(target.as_slice(), &app.name, &settings).await?;
+        let open = header.open || header.broadcast;
         let new = NewBatch {
             app: app.id,
             queue,
             owner,
-            name: &name,
+            name: &header.name,
             idempotency_key,
-            salt,
-            settings,
-            priority,
+            salt: rand::random(),
+            settings: &settings,
+            priority: header.priority,
             pinned_version,
             open,
             pool,
@@ -95,7 +74,7 @@ impl Api {
         };
         let batch = self.store.begin_batch(new).await?;
 
-        let loader = Loader::new(self, caller, (batch, settings), app, pinned_version);
+        let loader = Loader::new(self, caller, (batch, &settings), app, pinned_version);
         let loaded = async { self.admit(caller, batch, &leaf.path, loader.load(first, messages, open).await?).await };
         match loaded.await {
             Ok(true) => Ok((batch, false)),
@@ -232,6 +211,15 @@ pub fn open_leaf<'a>(tree: &'a Tree, caller: &Caller, name: &str) -> Result<(Que
     } else {
         Ok((id, queue))
     }
+}
+
+/// The pool that was asked for, or else the leaf's own.
+fn allowed_pool<'a>(leaf: &'a Queue, asked: &'a str) -> Result<&'a str, Status> {
+    let pool = if asked.is_empty() { leaf.spec.default_pool.as_deref().unwrap_or_default() } else { asked };
+    if pool.is_empty() || leaf.pools.iter().any(|allowed| allowed == pool) {
+        return Ok(pool);
+    }
+    Err(refusal(Code::PermissionDenied, "POOL_ACCESS", format!("{} may not use the pool {pool:.80?}", leaf.path)))
 }
 
 fn over_limit(path: &str, limit: admission::OverLimit) -> Status {

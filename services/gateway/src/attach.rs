@@ -26,17 +26,8 @@ pub struct AccountQuery {
 }
 
 impl AccountQuery {
-    /// A query that cannot be read lacks an address, and the answer says so.
-    fn of(query: Result<Query<Self>, QueryRejection>) -> (Option<Login>, Self) {
-        let query = query.unwrap_or_default().0;
-        (
-            Some(Login {
-                email: query.email_addr.clone(),
-                password_hash: query.passwd_hash.clone(),
-                ..Login::default()
-            }),
-            query,
-        )
+    fn login(&self) -> Option<Login> {
+        Some(Login { email: self.email_addr.clone(), password_hash: self.passwd_hash.clone(), ..Login::default() })
     }
 }
 
@@ -58,9 +49,10 @@ pub async fn create_account(
     Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
-    let (login, query) = AccountQuery::of(query);
+    // A query that cannot be read lacks an address, and the answer says so.
+    let Query(query) = query.unwrap_or_default();
     let request = CreateAccountRequest {
-        login,
+        login: query.login(),
         name: query.user_name,
         invitation: query.invite_code,
         accepts_terms: query.consent_flag == "1",
@@ -79,7 +71,7 @@ pub async fn look_up_account(
     Extension(origin): Extension<Origin>,
     query: Result<Query<AccountQuery>, QueryRejection>,
 ) -> Response {
-    let (login, _) = AccountQuery::of(query);
+    let login = query.unwrap_or_default().login();
     let found = async {
         within(&gateway.log_ins, origin)?;
         call!(gateway.api, PortalServiceClient::look_up_account, LookUpAccountRequest { login }).await

@@ -22,7 +22,6 @@ mod project;
 mod publish;
 mod queue;
 mod report;
-
 mod submit;
 mod validator;
 
@@ -133,14 +132,14 @@ impl Command {
             Self::CreateWork(words) => words.run(&options).await,
             Self::Policy(command) => command.run(&api().await?, output).await,
             Self::Team(command) => command.run(&api().await?, output).await,
-            Self::Status { cache: true } => project::lanes(&api().await?, output).await,
             Self::App(command) => command.run(&api().await?, output).await,
             Self::Submit(submit) => submit.run(&api().await?, output).await,
             Self::Batch(command) => command.run(&api().await?, output).await,
             Self::Queue(command) => command.run(&api().await?, output).await,
             Self::Pool(command) => command.run(&api().await?, output).await,
             Self::Explain(command) => command.run(&api().await?, output).await,
-            Self::Status { .. } => project::status(&api().await?, output).await,
+            Self::Status { cache: true } => project::lanes(&api().await?, output).await,
+            Self::Status { cache: false } => project::status(&api().await?, output).await,
             Self::News(command) => command.run(&api().await?, output).await,
             Self::Console => project::console(&api().await?, output).await,
             Self::Audit => project::audit(&api().await?, output).await,

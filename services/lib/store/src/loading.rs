@@ -78,28 +78,19 @@ impl Store {
     pub async fn begin_batch(&self, batch: NewBatch<'_>) -> Result<BatchId> {
         let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open, pool, target)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING id";
-        let NewBatch {
-            app,
-            queue,
-            owner,
-            name,
-            idempotency_key,
-            salt,
-            settings,
-            priority,
-            pinned_version,
-            open,
-            pool,
-            target,
-        } = batch;
-        let statement = query_as(sql).bind(app).bind(queue).bind(owner).bind(name).bind(idempotency_key).bind(salt);
-        let statement = statement
-            .bind(Json(settings))
-            .bind(priority)
-            .bind(pinned_version.map(u32::cast_signed))
-            .bind(open)
-            .bind(pool)
-            .bind(target.map(i64::from));
+        let statement = query_as(sql)
+            .bind(batch.app)
+            .bind(batch.queue)
+            .bind(batch.owner)
+            .bind(batch.name)
+            .bind(batch.idempotency_key)
+            .bind(batch.salt)
+            .bind(Json(batch.settings))
+            .bind(batch.priority)
+            .bind(batch.pinned_version.map(u32::cast_signed))
+            .bind(batch.open)
+            .bind(batch.pool)
+            .bind(batch.target.map(i64::from));
         Ok(self.one::<(BatchId,)>(statement).await?.0)
     }
 

@@ -1,6 +1,5 @@
 //! `muster app`.
 
-use muster_jobs::units::runtime;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -8,6 +7,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use indicatif::HumanBytes;
+use muster_jobs::units::runtime;
 use muster_proto::*;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};

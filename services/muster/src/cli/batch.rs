@@ -1,6 +1,5 @@
 //! `muster batch`.
 
-use muster_jobs::{Source, units::Span};
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
@@ -9,6 +8,7 @@ use std::{
 
 use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressStyle};
+use muster_jobs::{Source, units::Span};
 use muster_proto::*;
 use serde_json::json;
 use tonic::Code;
@@ -118,8 +118,8 @@ impl Command {
         };
         let id = match self {
             Self::List(limit) => {
-                return output
-                    .table(list!(api.batches(), list_batches, ListBatchesRequest, batches, limit).iter().map(row));
+                let batches = list!(api.batches(), list_batches, ListBatchesRequest, batches, limit);
+                return output.table(batches.iter().map(row));
             }
             Self::Wait { id } => return finish(api, id, None, output).await,
             Self::Logs { id, job, failed } => return logs(api, id, job.unwrap_or_default(), failed, output).await,
@@ -129,22 +129,8 @@ impl Command {
                 let json = json!({"files": tally.saved, "already_there": tally.kept, "jobs_without_output": tally.not_done, "folder": folder});
                 return output.show(json, || tally.describe(&folder));
             }
-            Self::Demand { id, low_water } => {
-                let mut lows =
-                    api.batches().watch_demand(WatchDemandRequest { batch_id: id, low_water }).await?.into_inner();
-                while let Some(WatchDemandResponse { waiting, total, exhausted_files }) = lows.message().await? {
-                    let files = Vec::from_iter(exhausted_files.iter().map(hex::encode));
-                    output.show(json!({"waiting": waiting, "total": total, "exhausted_files": files}), || {
-                        format!("{waiting} {}", files.join(" ")).trim_end().into()
-                    })?;
-                }
-                return Ok(());
-            }
-            Self::Messages { id: batch_id, limit } => {
-                return output.table(list!(api.jobs(), list_trickles, ListTricklesRequest { batch_id }, trickles, limit).into_iter().map(|message| {
-json!({"time": message.receive_time.unwrap_or_default().to_string(), "job": message.job, "host": message.host_id, "variety": message.variety, "text": message.text})
-}));
-            }
+            Self::Demand { id, low_water } => return demand(api, id, low_water, output).await,
+            Self::Messages { id, limit } => return messages(api, id, limit, output).await,
             Self::Tell { id, job, text } => {
                 let copies =
                     api.jobs().send_trickle(SendTrickleRequest { batch_id: id, job, text }).await?.into_inner().copies;
@@ -152,23 +138,16 @@ json!({"time": message.receive_time.unwrap_or_default().to_string(), "job": mess
                 return output
                     .show(json!({"copies": copies}), || format!("{copies} copies get it at their next contact."));
             }
+            Self::Show { id } => id,
             Self::Release { id } => {
-                eprintln!(
-                    "{} jobs are tried again.",
-                    api.batches().release_batch(ReleaseBatchRequest { id }).await?.into_inner().released
-                );
+                let released = api.batches().release_batch(ReleaseBatchRequest { id }).await?.into_inner().released;
+                eprintln!("{released} jobs are tried again.");
                 id
             }
-            Self::Restrict { id, target, job } => api
-                .batches()
-                .restrict_batch(RestrictBatchRequest {
-                    id,
-                    job: job.unwrap_or_default(),
-                    target: target.map(Into::into),
-                })
-                .await
-                .map(|_| id)?,
-            Self::Show { id } => id,
+            Self::Restrict { id, target, job } => {
+                let request = RestrictBatchRequest { id, job: job.unwrap_or_default(), target: target.map(Into::into) };
+                api.batches().restrict_batch(request).await.map(|_| id)?
+            }
             Self::Set { id, name, priority, deadline } => {
                 let fields = mask([
                     ("name", name.is_some()),
@@ -176,36 +155,21 @@ json!({"time": message.receive_time.unwrap_or_default().to_string(), "job": mess
                     ("deadline", deadline.is_some()),
                 ]);
                 let deadline = deadline.map(|span| span.0.try_into()).transpose()?;
-                update(
-                    Batch {
-                        id,
-                        name: name.unwrap_or_default(),
-                        priority: priority.unwrap_or(0),
-                        deadline,
-                        ..Batch::default()
-                    },
-                    fields,
-                )
-                .await?
+                let (name, priority) = (name.unwrap_or_default(), priority.unwrap_or(0));
+                update(Batch { id, name, priority, deadline, ..Batch::default() }, fields).await?
             }
             Self::Extend { id, by } => {
-                let deadline =
-                    Duration::try_from(get(api, id, false).await?.deadline.unwrap_or_default())?.saturating_add(by.0);
-                update(
-                    Batch { id, deadline: Some(deadline.try_into()?), ..Batch::default() },
-                    mask([("deadline", true)]),
-                )
-                .await?
+                let old = Duration::try_from(get(api, id, false).await?.deadline.unwrap_or_default())?;
+                let deadline = Some(old.saturating_add(by.0).try_into()?);
+                update(Batch { id, deadline, ..Batch::default() }, mask([("deadline", true)])).await?
             }
             Self::Close { id } => update(Batch { id, ..Batch::default() }, mask([("open", true)])).await?,
             Self::Append { id, source } => {
                 submit::append(api, &get(api, id, false).await?, source).await.map(|()| id)?
             }
             Self::Retry { id } => {
-                eprintln!(
-                    "{} jobs start over.",
-                    api.batches().retry_batch(RetryBatchRequest { id }).await?.into_inner().retried
-                );
+                let retried = api.batches().retry_batch(RetryBatchRequest { id }).await?.into_inner().retried;
+                eprintln!("{retried} jobs start over.");
                 id
             }
             Self::Cancel { id } => api.batches().cancel_batch(CancelBatchRequest { id }).await.map(|_| id)?,
@@ -213,6 +177,24 @@ json!({"time": message.receive_time.unwrap_or_default().to_string(), "job": mess
         };
         report::show(&get(api, id, true).await?, output)
     }
+}
+
+async fn demand(api: &Api, batch_id: i64, low_water: u32, output: Output) -> anyhow::Result<()> {
+    let mut lows = api.batches().watch_demand(WatchDemandRequest { batch_id, low_water }).await?.into_inner();
+    while let Some(WatchDemandResponse { waiting, total, exhausted_files }) = lows.message().await? {
+        let files = Vec::from_iter(exhausted_files.iter().map(hex::encode));
+        let json = json!({"waiting": waiting, "total": total, "exhausted_files": files});
+        output.show(json, || format!("{waiting} {}", files.join(" ")).trim_end().into())?;
+    }
+    Ok(())
+}
+
+async fn messages(api: &Api, batch_id: i64, limit: Limit, output: Output) -> anyhow::Result<()> {
+    let messages = list!(api.jobs(), list_trickles, ListTricklesRequest { batch_id }, trickles, limit);
+    output.table(messages.into_iter().map(|JobTrickle { receive_time, job, host_id, variety, text }| {
+        let time = receive_time.unwrap_or_default().to_string();
+        json!({"time": time, "job": job, "host": host_id, "variety": variety, "text": text})
+    }))
 }
 
 fn row(batch: &Batch) -> serde_json::Value {

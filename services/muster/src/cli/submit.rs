@@ -1,6 +1,5 @@
 //! `muster submit`, and appending to an open batch. Jobs are read, staged and sent a stretch at a time.
 
-use muster_jobs::{Draft, Source};
 use std::{
     fs::{self, File},
     io::Write,
@@ -9,8 +8,9 @@ use std::{
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use muster_jobs::{Draft, Source};
 use muster_model::Digest;
-use muster_proto::{AppendJobsRequest, Batch, BatchHeader, Job, SubmitBatchRequest};
+use muster_proto::{AppendJobsRequest, Batch, BatchHeader, Job, Resources, SubmitBatchRequest};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -123,18 +123,7 @@ impl Submit {
         ensure!(self.source.is_given() || self.open, "say where the jobs come from, with --count or --from");
         let inputs = app::get(api, &self.app).await?.app.unwrap_or_default().inputs;
         if self.dry_run {
-            let mut out = std::io::BufWriter::new(std::io::stdout());
-            for draft in self.source.drafts(&inputs, 0)? {
-                let Draft { name, args, inputs, resources, traits } = draft?;
-                let needs = resources.map(|needs| json!({"fpops": needs.fpops, "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes}));
-                let mut job = json!({"name": name, "args": args, "inputs": inputs, "overrides": needs});
-                if traits != Default::default() {
-                    let target = report::target(traits.target);
-                    job["traits"] = json!({"size_class": traits.size_class, "labels": traits.labels, "keywords": traits.keywords, "target": target, "credit": traits.credit});
-                }
-                writeln!(out, "{job}")?;
-            }
-            return Ok(out.flush()?);
+            return print_jobs(self.source, &inputs);
         }
 
         let pending = PendingKey::for_this_command();
@@ -186,12 +175,35 @@ impl Submit {
     }
 }
 
+fn print_jobs(source: Source, inputs: &[String]) -> anyhow::Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout());
+    for draft in source.drafts(inputs, 0)? {
+        let Draft { name, args, inputs, resources, traits } = draft?;
+        let needs = resources.map(|Resources { fpops, memory_bytes, disk_bytes, .. }| {
+            json!({"fpops": fpops, "memory_bytes": memory_bytes, "disk_bytes": disk_bytes})
+        });
+        let mut job = json!({"name": name, "args": args, "inputs": inputs, "overrides": needs});
+        if traits != Default::default() {
+            job["traits"] = json!({
+                "size_class": traits.size_class, "labels": traits.labels, "keywords": traits.keywords,
+                "target": report::target(traits.target), "credit": traits.credit,
+            });
+        }
+        writeln!(out, "{job}")?;
+    }
+    Ok(out.flush()?)
+}
+
 pub async fn append(api: &Api, batch: &Batch, source: Source) -> anyhow::Result<()> {
     ensure!(source.is_given(), "say where the jobs come from, with --count or --from");
     let inputs = app::get(api, &batch.app).await?.app.unwrap_or_default().inputs;
     let (mut stretches, mut jobs) = (read(source, inputs, batch.progress.unwrap_or_default().total), Vec::new());
-    while let more @ [_, ..] = &mut staged(api, &mut stretches).await?[..] {
-        jobs.extend(more.iter_mut().map(std::mem::take));
+    loop {
+        let more = staged(api, &mut stretches).await?;
+        if more.is_empty() {
+            break;
+        }
+        jobs.extend(more);
         ensure!(jobs.len() <= MAX_JOBS_PER_APPEND, "append at most {MAX_JOBS_PER_APPEND} jobs at a time");
     }
     let pending = PendingKey::for_this_command();
