@@ -79,8 +79,8 @@ impl AppService for Api {
 
     async fn list_apps(&self, request: Request<ListAppsRequest>) -> Answer<ListAppsResponse> {
         let (_, request) = self.authorize(request, &[Scope::Read]).await?;
-        let (page, catalogue) =
-            (page(request.page_size, &request.page_token)?, self.catalogue.current(&self.store).await?);
+        let page = page(request.page_size, &request.page_token)?;
+        let catalogue = self.catalogue.current(&self.store).await?;
         let rows = catalogue
             .apps
             .iter()

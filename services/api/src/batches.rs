@@ -43,7 +43,8 @@ impl Api {
 #[tonic::async_trait]
 impl BatchService for Api {
     async fn submit_batch(&self, request: Request<Streaming<SubmitBatchRequest>>) -> Answer<SubmitBatchResponse> {
-        let (api, (caller, messages)) = (self.clone(), self.authorize(request, &[Scope::Submit]).await?);
+        let api = self.clone();
+        let (caller, messages) = self.authorize(request, &[Scope::Submit]).await?;
         // A task of its own, so that a caller who goes away does not stop it from clearing up.
         let submitting = async move {
             let (id, repeated) = api.submit(&caller, messages).await?;
@@ -65,7 +66,8 @@ impl BatchService for Api {
 
     async fn watch_demand(&self, request: Request<WatchDemandRequest>) -> Answer<Self::WatchDemandStream> {
         let (caller, WatchDemandRequest { batch_id, low_water }) = self.authorize(request, &[Scope::Read]).await?;
-        let (api, mut batch) = (self.clone(), self.own_batch(&caller, batch_id).await?);
+        let api = self.clone();
+        let mut batch = self.own_batch(&caller, batch_id).await?;
         if !(1..=MAX_LOW_WATER).contains(&low_water) {
             return Err(invalid("low_water", format!("the low-water mark must be from 1 to {MAX_LOW_WATER}")));
         }
@@ -193,7 +195,8 @@ impl BatchService for Api {
 
     async fn cancel_jobs(&self, request: Request<CancelJobsRequest>) -> Answer<CancelJobsResponse> {
         let (caller, CancelJobsRequest { batch_id, jobs }) = self.authorize(request, &[Scope::Submit]).await?;
-        let (batch, mut numbers) = (self.own_batch(&caller, batch_id).await?, Vec::new());
+        let batch = self.own_batch(&caller, batch_id).await?;
+        let mut numbers = Vec::new();
         if jobs.len() > MAX_JOBS_PER_MESSAGE {
             return Err(invalid("jobs", format!("cancel at most {MAX_JOBS_PER_MESSAGE} jobs at a time")));
         }

@@ -50,7 +50,8 @@ impl Api {
 
 impl Portal {
     pub(crate) async fn secure(&self, request: SecureAccountRequest) -> Result<(), Status> {
-        let (store, email) = (&self.api.store, self.api.logged_in(&request.session).await?.email.unwrap_or_default());
+        let store = &self.api.store;
+        let email = self.api.logged_in(&request.session).await?.email.unwrap_or_default();
         let account = self
             .unlock(&email, &md5_hex(&[&request.password, &email]))
             .await?
@@ -64,8 +65,8 @@ impl Portal {
         } else {
             passwords::check_new(&request.new_password).map(|()| &request.new_password)?
         };
-        let (hash, key) =
-            (self.passwords.hash(md5_hex(&[password, &email])).await?, request.replace_keys.then(new_account_key));
+        let hash = self.passwords.hash(md5_hex(&[password, &email])).await?;
+        let key = request.replace_keys.then(new_account_key);
         let new = Secrets { email: Some(&email), password: Some(&hash), account_key: key.as_deref() };
         let is_free = store.change_secrets(account.id, new, Some(token_hash(&request.session))).await?;
         is_free.then_some(()).ok_or_else(|| Status::already_exists("This email address already has an account."))
@@ -76,7 +77,8 @@ impl Portal {
             .mailer
             .as_ref()
             .ok_or_else(|| Status::failed_precondition("This project sends no mail. Ask its operator for a link."))?;
-        let (email, view) = (checked_email(email)?, self.api.catalogue.current(&self.api.store).await?);
+        let email = checked_email(email)?;
+        let view = self.api.catalogue.current(&self.api.store).await?;
         if let Some(account) = self.api.store.profile(Who::Email(&email)).await?.filter(|_| mailer.rate.allows(&email))
         {
             let code = self.api.issue_pass(None, Purpose::Reset, Some(account.id), MAILED_LIFETIME).await?;

@@ -127,10 +127,8 @@ fn obstacle(
     let (mut reasons, mut holders, mut bonded) = (BTreeSet::new(), HashSet::new(), HashSet::new());
     for stranger in &in_pool {
         let host = stranger.applicant((view, &view.rulebook, facts));
-        let (budget, holder) = (
-            Budget::new(&host, (&[], &[]), [], &Default::default(), 0.0),
-            rules.distinct.holder(host.dossier.volunteer, host.dossier.host),
-        );
+        let budget = Budget::new(&host, (&[], &[]), [], &Default::default(), 0.0);
+        let holder = rules.distinct.holder(host.dossier.volunteer, host.dossier.host);
         let is_other = |version| job.track.bond.version().is_some_and(|bound| bound != version);
         if host.fit((lane, 0), None, &budget, |_| false, |reason| _ = reasons.insert(reason)).is_some() {
             holders.insert(holder);

@@ -63,10 +63,12 @@ fn name(program: Program) -> String {
 impl Api {
     pub(crate) async fn replay(&self, id: HostId) -> Result<ExplainHostResponse, Status> {
         let (mut caller, info) = self.store.recall_host(id).await?.ok_or_else(|| not_found("host", id.0))?;
-        let (view, facts) = (self.catalogue.current(&self.store).await?, self.facts.get(&self.store).await?);
+        let view = self.catalogue.current(&self.store).await?;
+        let facts = self.facts.get(&self.store).await?;
         let (dossier, memo, now) = (caller.take_dossier(), &caller.host.memo.0, muster_runtime::unix_time());
         let room = memo.room.clone().unwrap_or(HostRoom { disk_free_bytes: f64::MAX, ..HostRoom::default() });
-        let (lanes, books) = (self.store.lanes(&self.store.lanes_in_demand().await?).await?, self.books(&view).await?);
+        let lanes = self.store.lanes(&self.store.lanes_in_demand().await?).await?;
+        let books = self.books(&view).await?;
         let aimed = self.store.lanes_with(&Vec::from_iter(dossier.targets().map(Affinity::from))).await?;
 
         let host = Applicant::new((&info, &room, &dossier), (&view, &view.rulebook, &facts), 0);

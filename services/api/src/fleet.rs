@@ -132,10 +132,8 @@ impl FleetService for Api {
 
     async fn reset_quotas(&self, request: Request<ResetQuotasRequest>) -> Answer<ResetQuotasResponse> {
         let (caller, ResetQuotasRequest { host_id }) = self.authorize(request, &[Scope::Admin]).await?;
-        let (host, full) = (
-            (host_id != 0).then_some(HostId(host_id)),
-            self.catalogue.current(&self.store).await?.rulebook.policy.limits.daily_quota,
-        );
+        let host = (host_id != 0).then_some(HostId(host_id));
+        let full = self.catalogue.current(&self.store).await?.rulebook.policy.limits.daily_quota;
         if let Some(id) = host {
             self.store.recall_host(id).await?.ok_or_else(|| not_found("host", host_id))?;
         }

@@ -20,8 +20,9 @@ pub fn keep_up(api: Api) {
 }
 
 async fn measure(api: Api) -> Result<Pass, Status> {
-    let (totals, ages, mut queues) =
-        (api.store.totals().await?, api.store.backlog_ages().await?, api.queue_report().await?.queues);
+    let totals = api.store.totals().await?;
+    let ages = api.store.backlog_ages().await?;
+    let mut queues = api.queue_report().await?.queues;
     let jobs = &totals.progress;
     for (gauge, label, count) in [
         (&JOBS, "unfinished", jobs.total - jobs.done - jobs.failed - jobs.cancelled),

@@ -27,8 +27,8 @@ const STDERR_CHARS_PER_PAGE: usize = 3 << 20;
 impl JobService for Api {
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<ListJobsResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
-        let (batch, page) =
-            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+        let batch = self.unpurged_batch(&caller, request.batch_id).await?;
+        let page = page(request.page_size, &request.page_token)?;
         let first = page.after.unwrap_or(request.first_number.min(1 << 62) as i64);
         let end = first + page.limit.min((OUTPUTS_PER_MESSAGE / batch.settings.outputs.len().max(1)) as i64);
         let jobs = self.store.jobs(batch.id, first..end).await?.into_iter().map(|job| status(&batch, job)).collect();
@@ -46,7 +46,8 @@ impl JobService for Api {
     ) -> Answer<Self::WatchCompletionsStream> {
         let (caller, WatchCompletionsRequest { batch_id, resume_token }) =
             self.authorize(request, &[Scope::Read]).await?;
-        let (api, mut batch) = (self.clone(), self.unpurged_batch(&caller, batch_id).await?);
+        let api = self.clone();
+        let mut batch = self.unpurged_batch(&caller, batch_id).await?;
         let mut place = position("resume_token", &resume_token)?.unwrap_or(0);
         stream(move |outlet| async move {
             while batch.state == BatchState::Running || place < batch.completions {
@@ -91,8 +92,8 @@ impl JobService for Api {
 
     async fn list_copies(&self, request: Request<ListCopiesRequest>) -> Answer<ListCopiesResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
-        let (batch, page) =
-            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+        let batch = self.unpurged_batch(&caller, request.batch_id).await?;
+        let page = page(request.page_size, &request.page_token)?;
         // The token is a result's id when only failures are read, and otherwise a job's number.
         let results: Vec<(i64, ResultId)> = if !request.job.is_empty() {
             let number = self.job_number(&batch, &request.job).await?;
@@ -158,8 +159,8 @@ impl JobService for Api {
 
     async fn list_trickles(&self, request: Request<ListTricklesRequest>) -> Answer<ListTricklesResponse> {
         let (caller, request) = self.authorize(request, &[Scope::Read]).await?;
-        let (batch, mut page) =
-            (self.unpurged_batch(&caller, request.batch_id).await?, page(request.page_size, &request.page_token)?);
+        let batch = self.unpurged_batch(&caller, request.batch_id).await?;
+        let mut page = page(request.page_size, &request.page_token)?;
         page.limit = page.limit.min(TRICKLES_PER_PAGE);
         let (trickles, next_page_token) = paged(
             page,

@@ -188,8 +188,8 @@ impl<'a> Loader<'a> {
             Err(why) if self.has_direct_version => return Err(invalid("args", why)),
             joined => joined.is_err(),
         };
-        let (needs, given) =
-            (settings::needs(job.resources, self.settings.needs)?, job.traits.clone().unwrap_or_default());
+        let needs = settings::needs(job.resources, self.settings.needs)?;
+        let given = job.traits.clone().unwrap_or_default();
         let target = given.target.map(Target::try_from).transpose().map_err(|why| invalid("target", why))?;
         let credit = given
             .credit
@@ -201,7 +201,8 @@ impl<'a> Loader<'a> {
             .max_by_key(|input| input.size)
             .filter(|_| !traits.targeted)
             .map(|input| Affinity::of_file(&input.sha256));
-        let (lane, affinity) = (self.lane((needs, traits)).await?, target.map(Affinity::from).or(file));
+        let lane = self.lane((needs, traits)).await?;
+        let affinity = target.map(Affinity::from).or(file);
         Ok(NewJob {
             lane,
             name: name.cloned(),

@@ -78,11 +78,9 @@ impl PolicyService for Api {
     async fn match_plan_class(&self, request: Request<MatchPlanClassRequest>) -> Answer<MatchPlanClassResponse> {
         let (_, MatchPlanClassRequest { page_size, page_token, plan_class, file }) =
             self.authorize(request, &[Scope::Admin]).await?;
-        let (page, view, facts) = (
-            page(page_size, &page_token)?,
-            self.catalogue.current(&self.store).await?,
-            self.facts.get(&self.store).await?,
-        );
+        let page = page(page_size, &page_token)?;
+        let view = self.catalogue.current(&self.store).await?;
+        let facts = self.facts.get(&self.store).await?;
         let trial = Some(&file).filter(|file| !file.is_empty()).map(|file| checked(file, &view)).transpose()?;
         let book = trial.as_ref().unwrap_or(&view.rulebook);
         let class = book.classes.get(&plan_class).ok_or_else(|| not_found("plan class", &plan_class))?;

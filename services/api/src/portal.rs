@@ -81,14 +81,17 @@ impl PortalService for Portal {
 
     async fn create_account(&self, request: Request<CreateAccountRequest>) -> Answer<CreateAccountResponse> {
         let CreateAccountRequest { login, name, invitation, accepts_terms, is_public } = request.into_inner();
-        let (login, view) = (login.unwrap_or_default(), self.api.catalogue.current(&self.api.store).await?);
-        let ((email, sent), name, sign_up) =
-            (passwords::checked(&login)?, checked_name(&name)?, view.rulebook.policy.site.sign_up);
+        let login = login.unwrap_or_default();
+        let view = self.api.catalogue.current(&self.api.store).await?;
+        let (email, sent) = passwords::checked(&login)?;
+        let name = checked_name(&name)?;
+        let sign_up = view.rulebook.policy.site.sign_up;
         if !login.password.is_empty() {
             passwords::check_new(&login.password)?;
         }
         if sign_up != policy::SignUp::Closed {
-            let (password, account_key) = (&self.passwords.hash(sent.clone()).await?, new_account_key());
+            let password = &self.passwords.hash(sent.clone()).await?;
+            let account_key = new_account_key();
             let invitation = (sign_up == policy::SignUp::Invitation).then(|| token_hash(invitation.trim()));
             let new = NewAccount {
                 email: &email,

@@ -22,8 +22,9 @@ const THROUGHPUT_STEPS: i64 = 60;
 impl ProjectService for Api {
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         self.authorize(request, &[Scope::Admin]).await?;
-        let (totals, view, mut slots) =
-            (self.store.totals().await?, self.catalogue.current(&self.store).await?, HashMap::new());
+        let totals = self.store.totals().await?;
+        let view = self.catalogue.current(&self.store).await?;
+        let mut slots = HashMap::new();
         for (processor, count) in crate::standing::pools(&view.tree).flat_map(|pool| view.tree.fleet(pool)) {
             *slots.entry(processor.to_string()).or_default() += count;
         }

@@ -28,7 +28,8 @@ impl QueueService for Api {
         };
         let hadoop::Import { spec, unsupported, strays } = read.map_err(|why| invalid("file", why))?;
         loop {
-            let (view, mut spec) = (self.catalogue.current(&self.store).await?, spec.clone());
+            let view = self.catalogue.current(&self.store).await?;
+            let mut spec = spec.clone();
             // A stopped queue starts only when told to.
             for old in view.tree.queues.iter().filter(|old| old.spec.stopped == Some(true)) {
                 spec.queue_mut(&old.path).map(|new| new.stopped.get_or_insert(true));
@@ -77,8 +78,8 @@ impl QueueService for Api {
                     queue.stopped = (if other == at { stopped } else { queue.stopped == Some(true) }).then_some(true);
                 }
             }
-            let (tree, verb) =
-                (Tree::new(spec).map_err(|why| invalid("queue", why))?, if stopped { "stop" } else { "start" });
+            let tree = Tree::new(spec).map_err(|why| invalid("queue", why))?;
+            let verb = if stopped { "stop" } else { "start" };
             if self.replace_tree(&caller, format!("{verb} the queue {path}"), &view, &tree).await? {
                 return Ok(Response::new(SetQueueStateResponse { path }));
             }

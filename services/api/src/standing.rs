@@ -25,8 +25,8 @@ fn ledgers(tree: &Tree) -> impl Iterator<Item = Ledger> {
 
 impl Api {
     pub(crate) async fn books(&self, view: &View) -> Result<Vec<(Ledger, Book)>, Status> {
-        let (lanes, charges) =
-            (self.store.lanes(&self.store.lanes_in_demand().await?).await?, self.store.charges().await?);
+        let lanes = self.store.lanes(&self.store.lanes_in_demand().await?).await?;
+        let charges = self.store.charges().await?;
         let now = muster_runtime::unix_time();
         Ok(ledgers(&view.tree)
             .map(|ledger| (ledger.clone(), Book::of(&view.tree, &ledger, view, lanes.iter(), &charges, now)))
@@ -35,12 +35,13 @@ impl Api {
 
     pub(crate) async fn queue_report(&self) -> Result<GetQueuesResponse, Status> {
         let view = self.catalogue.current(&self.store).await?;
-        let (tree, mut books) = (&view.tree, self.books(&view).await?);
+        let tree = &view.tree;
+        let mut books = self.books(&view).await?;
         books.retain(|(ledger, book)| {
             book.size > 0 || book.load(0).tasks > 0 || ledger.pool.is_empty() && ledger.processor == Processor::Cpu
         });
-        let (unfinished, mut under) =
-            (self.store.unfinished_batches(None).await?, vec![Vec::<&Unfinished>::new(); tree.queues.len()]);
+        let unfinished = self.store.unfinished_batches(None).await?;
+        let mut under = vec![Vec::<&Unfinished>::new(); tree.queues.len()];
         for batch in &unfinished {
             tree.index(batch.queue_id)
                 .into_iter()
@@ -48,8 +49,8 @@ impl Api {
                 .for_each(|at| under[at].push(batch));
         }
         let report = |(at, batches): (usize, &Vec<&Unfinished>)| {
-            let (queue, count) =
-                (&tree.queues[at], |stage| batches.iter().filter(|batch| batch.admission == stage).count() as u64);
+            let queue = &tree.queues[at];
+            let count = |stage| batches.iter().filter(|batch| batch.admission == stage).count() as u64;
             let state = match (tree.is_stopped(at), batches.is_empty()) {
                 (false, _) => QueueState::Running,
                 (true, false) => QueueState::Draining,
@@ -113,7 +114,8 @@ impl Api {
 
     pub(crate) async fn explain(&self, batch: &Batch) -> Result<ExplainBatchResponse, Status> {
         let view = self.catalogue.current(&self.store).await?;
-        let (mut obstacles, mut standing) = (Vec::from_iter(self.why_waiting(batch).await?), Vec::new());
+        let mut obstacles = Vec::from_iter(self.why_waiting(batch).await?);
+        let mut standing = Vec::new();
         let lanes = self
             .store
             .lanes(&Vec::from_iter(self.store.lanes_of(batch.id).await?.into_iter().map(|(lane, _)| lane)))

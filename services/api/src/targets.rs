@@ -88,10 +88,8 @@ impl Api {
                 .restrict_batch(caller.change(format!("restrict batch {} to {whom}", batch.id)), batch.id, target)
                 .await?;
         } else {
-            let (number, target) = (
-                self.job_number(batch, job).await?,
-                target.ok_or_else(|| invalid("target", "a job's target can be changed, but not lifted"))?,
-            );
+            let number = self.job_number(batch, job).await?;
+            let target = target.ok_or_else(|| invalid("target", "a job's target can be changed, but not lifted"))?;
             let (needs, traits) = self
                 .store
                 .shape_of(batch.id, number)
@@ -152,11 +150,10 @@ impl Api {
             TransferKind::Delete => ("delete", Errand::Delete(name.clone())),
             TransferKind::Unspecified => return Err(invalid("kind", "the kind of transfer is required")),
         };
-        let (view, settings) = (self.catalogue.current(&self.store).await?, &errand_settings(base, errand));
-        let ((queue, leaf), app) = (
-            open_leaf(&view.tree, caller, &view.tree.place(&caller.principal, &queue))?,
-            view.app(AppId::TRANSFERS).expect("the schema has it"),
-        );
+        let view = self.catalogue.current(&self.store).await?;
+        let settings = &errand_settings(base, errand);
+        let (queue, leaf) = open_leaf(&view.tree, caller, &view.tree.place(&caller.principal, &queue))?;
+        let app = view.app(AppId::TRANSFERS).expect("the schema has it");
         let (name, pool) = (&format!("{verb} {name} on host {host_id}"), view.tree.pool_in_force(&host.pool));
         let new = NewBatch {
             app: app.id,

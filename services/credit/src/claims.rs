@@ -76,8 +76,9 @@ impl Yardstick {
     pub fn claimed(&self, copies: &[Evidence]) -> Basis {
         let (estimate, ratio) = (copies[0].run.estimate, self.reference.unwrap_or(1.0));
         let claim = |&Evidence { run, standing, version }: &Evidence| {
-            let (host, version, raw) =
-                (standing.work_ratio.after(HOST_SAMPLES), version.after(VERSION_SAMPLES), raw(run));
+            let host = standing.work_ratio.after(HOST_SAMPLES);
+            let version = version.after(VERSION_SAMPLES);
+            let raw = raw(run);
             let (version_scale, host_scale) = if run.version_id.as_own().is_some() {
                 (None, host.map(|host| ratio / host))
             } else {

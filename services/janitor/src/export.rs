@@ -33,7 +33,8 @@ const TABLES: [(Table, &str, &str); 5] = [
 
 impl Janitor {
     pub(crate) async fn export(&self) -> Chore {
-        let (view, now) = (self.view().await?, muster_runtime::unix_time());
+        let view = self.view().await?;
+        let now = muster_runtime::unix_time();
         if !self.store.begin_export(view.rulebook.policy.site.export_every.as_secs_f64()).await? {
             return Ok(Pass::Finished);
         }

@@ -78,10 +78,8 @@ impl Examiner<'_> {
     async fn compare_files(&self, first: &LocalCopy, second: &LocalCopy) -> Result<bool, Setback> {
         let is_checked =
             |(name, _): &&(String, _)| self.outputs.iter().all(|output| output.name != *name || !output.unchecked);
-        let ([first, second], validation) = (
-            [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().filter(is_checked).cloned())),
-            self.validation.clone(),
-        );
+        let [first, second] = [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().filter(is_checked).cloned()));
+        let validation = self.validation.clone();
         if !first.iter().map(|(name, _)| name).eq(second.iter().map(|(name, _)| name)) {
             return Ok(false);
         }
@@ -113,8 +111,8 @@ impl Examiner<'_> {
         first: &LocalCopy,
         second: &LocalCopy,
     ) -> Result<Finished, Setback> {
-        let (Invocation { name, keywords }, mut arguments) =
-            (Invocation::parse(script, purpose).map_err(Setback::Fault)?, Vec::<OsString>::new());
+        let Invocation { name, keywords } = Invocation::parse(script, purpose).map_err(Setback::Fault)?;
+        let mut arguments = Vec::<OsString>::new();
         for keyword in keywords {
             let (keyword, copy) = keyword.strip_suffix('2').map_or((keyword, first), |keyword| (keyword, second));
             match keyword {

@@ -41,7 +41,8 @@ impl Remote {
         &self,
         Submission { app, batch, name, version, priority, template, jobs }: Submission,
     ) -> Result<BatchId, Status> {
-        let (mut jobs, series) = (self.with_inputs(jobs).await?, rand::random::<u32>());
+        let mut jobs = self.with_inputs(jobs).await?;
+        let series = rand::random::<u32>();
         jobs.iter_mut()
             .enumerate()
             .filter(|(_, job)| job.name.is_empty())
@@ -56,7 +57,8 @@ impl Remote {
                 .await;
         };
 
-        let (view, batch) = (self.api.catalogue.current(&self.api.store).await?, self.batch(BatchRef::Id(id)).await?);
+        let view = self.api.catalogue.current(&self.api.store).await?;
+        let batch = self.batch(BatchRef::Id(id)).await?;
         let app = Some(app_named(&view, &app)?)
             .filter(|app| app.id == batch.app_id)
             .ok_or_else(|| invalid("app_name", format!("batch {id} is for {}", batch.app)))?;

@@ -38,8 +38,8 @@ impl Remote {
         if !digest.is_small() {
             self.api.store.hold_files(self.caller.principal.submitter, &[digest.sha256], true).await?;
         }
-        let (mut incoming, mut data) =
-            (self.api.files.receive(&muster_files::input_key(&digest.sha256)), std::pin::pin!(data));
+        let mut incoming = self.api.files.receive(&muster_files::input_key(&digest.sha256));
+        let mut data = std::pin::pin!(data);
         while let Some(piece) = data.try_next().await? {
             incoming.write(piece).await?;
         }
@@ -51,8 +51,8 @@ impl Remote {
     }
 
     pub(super) async fn take_files(&self, names: &[String], mut form: Option<Multipart>) -> Result<(), Status> {
-        let (owner, cut_short) =
-            (self.caller.principal.submitter, || invalid("files", "the request has fewer whole files than names"));
+        let owner = self.caller.principal.submitter;
+        let cut_short = || invalid("files", "the request has fewer whole files than names");
         for name in names {
             check_text("file name", name, 255)?;
             let mut part =
@@ -85,7 +85,9 @@ impl Remote {
             Input::Named(name) => Some(&**name),
             Input::Inline(_) => None,
         }));
-        let (mut found, mut inline, mut whole) = (self.look_up(&names).await?.into_iter(), Vec::new(), Vec::new());
+        let mut found = self.look_up(&names).await?.into_iter();
+        let mut inline = Vec::new();
+        let mut whole = Vec::new();
         for (mut job, inputs) in jobs {
             for input in inputs {
                 let sha256 = match input {

@@ -40,8 +40,10 @@ fn line(job: RemoteJob, is_cancelled: bool) -> JobLine {
 
 impl Remote {
     fn each_job(&self, batch: &Batch, render: impl Fn(&[JobLine]) -> String + Copy + Send + 'static) -> Parts {
-        let (store, id, total, is_cancelled) =
-            (self.api.store.clone(), batch.id, batch.progress.total, batch.progress.cancelled > 0);
+        let store = self.api.store.clone();
+        let id = batch.id;
+        let total = batch.progress.total;
+        let is_cancelled = batch.progress.cancelled > 0;
         stream::iter((0..total).step_by(JOBS_PER_READ as usize))
             .then(move |first| {
                 let store = store.clone();
@@ -74,8 +76,9 @@ impl Remote {
     }
 
     pub(super) async fn all_batches(&self, with_cpu: bool) -> Result<String, Status> {
-        let (mut page, mut all, (head, tail)) =
-            (Page { after: None, limit: BATCHES_PER_READ }, String::new(), reply::envelope("batch"));
+        let mut page = Page { after: None, limit: BATCHES_PER_READ };
+        let mut all = String::new();
+        let (head, tail) = reply::envelope("batch");
         loop {
             let batches = self.api.store.batches(Some(self.caller.principal.submitter), page).await?;
             let Some(last) = batches.last() else { return Ok(all) };

@@ -111,8 +111,8 @@ const RANKINGS: [(&str, Ranking); 3] =
     [("volunteers", Ranking::Unspecified), ("hosts", Ranking::Hosts), ("teams", Ranking::Teams)];
 
 pub async fn leaders(visitor: Visitor, Query(choice): Query<Choice>) -> Page {
-    let ((of, ranking), by_total) =
-        (RANKINGS.into_iter().find(|(name, _)| *name == choice.of).unwrap_or(RANKINGS[0]), choice.by == "total");
+    let (of, ranking) = RANKINGS.into_iter().find(|(name, _)| *name == choice.of).unwrap_or(RANKINGS[0]);
+    let by_total = choice.by == "total";
     let board = visitor.gateway.leaders(ListLeadersRequest { ranking: ranking.into(), by_total, team_id: 0 }).await?;
     visitor.page("leaders", "Leaders", Leaders { board, of, by_total })
 }

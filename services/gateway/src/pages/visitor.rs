@@ -53,10 +53,8 @@ impl FromRequestParts<Arc<Gateway>> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Failure> {
         let origin = *parts.extensions.get().expect("every request has passed the door");
-        let (session, is_saved) = (
-            COOKIE.read(&parts.headers).unwrap_or_default(),
-            parts.uri.query().is_some_and(|query| query.ends_with("saved")),
-        );
+        let session = COOKIE.read(&parts.headers).unwrap_or_default();
+        let is_saved = parts.uri.query().is_some_and(|query| query.ends_with("saved"));
         Ok(Self {
             gateway: gateway.clone(),
             project: gateway.project().await?,

@@ -89,8 +89,8 @@ pub fn preview(request: &str) -> (Option<&'static str>, String) {
 pub fn parse(request: &str) -> Result<Call, Fault> {
     let file = tree::parse(request)?;
     let root = file.children.first().ok_or_else(|| file.fault("is empty"))?;
-    let (text, texts) =
-        (|name| root.text_of(name).to_owned(), |name| Vec::from_iter(root.all(name).map(|child| child.text.clone())));
+    let text = |name| root.text_of(name).to_owned();
+    let texts = |name| Vec::from_iter(root.all(name).map(|child| child.text.clone()));
     let batch = || {
         Ok::<_, Fault>(match root.amount_of("batch_id")? {
             0.0 => BatchRef::Name(root.required("batch_name")?.text.clone()),

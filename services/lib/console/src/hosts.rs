@@ -50,8 +50,8 @@ pub struct Order {
 }
 
 pub async fn change(visitor: Visitor, Query(Which { id }): Query<Which>, Form(Order { banned }): Form<Order>) -> Page {
-    let (host, update_mask) =
-        (Some(Host { id, banned, ..Host::default() }), Some(FieldMask { paths: vec!["banned".into()] }));
+    let host = Some(Host { id, banned, ..Host::default() });
+    let update_mask = Some(FieldMask { paths: vec!["banned".into()] });
     call!(visitor, FleetServiceClient::update_host, UpdateHostRequest { host, update_mask }).await?;
     see(format!("host?id={id}"))
 }

@@ -203,8 +203,9 @@ impl Budget {
 
     /// Valid results give their places back, so that one failure does not idle a busy host for the rest of its day.
     fn within_quota(&self, host: &Applicant, fit: &Fit) -> Result<u32, Refusal<'static>> {
-        let (limits, standing, processor) =
-            (&host.rulebook.policy.limits, host.standing(fit.offer.id), fit.offer.usage.processor);
+        let limits = &host.rulebook.policy.limits;
+        let standing = host.standing(fit.offer.id);
+        let processor = fit.offer.usage.processor;
         let quota = standing.quota(limits.daily_quota);
         let devices = host.devices(processor) * if processor.is_gpu() { limits.gpu_multiplier } else { 1 };
         let used = self
@@ -255,8 +256,8 @@ impl Budget {
         if fit.app.settings.placement.non_cpu_intensive || lane.settings.is_transfer() {
             return;
         }
-        let (devices, want) =
-            (f64::from(tasks) * fit.offer.usage.devices(), &mut self.wants[fit.offer.usage.processor as usize]);
+        let devices = f64::from(tasks) * fit.offer.usage.devices();
+        let want = &mut self.wants[fit.offer.usage.processor as usize];
         *want = Want {
             seconds: want.seconds - devices * fit.seconds,
             idle: want.idle - devices,

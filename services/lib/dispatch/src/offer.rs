@@ -75,10 +75,8 @@ impl<'a> Applicant<'a> {
             let mut verdicts: Vec<Verdict> = if self.is_anonymous() {
                 self.own_versions(app).map(|own| (Program::Own(own), self.offer_own(app, own))).collect()
             } else {
-                let (live, containers) = (
-                    app.versions.iter().filter(|version| version.state != VersionState::Deprecated),
-                    is_container_app(app),
-                );
+                let live = app.versions.iter().filter(|version| version.state != VersionState::Deprecated);
+                let containers = is_container_app(app);
                 let here =
                     live.filter(|version| version.build.variant == containers && self.lists_platform_of(version));
                 here.map(|version| (Program::Published(version), self.offer(app, version))).collect()

@@ -25,8 +25,8 @@ pub struct LocalCopy {
 impl LocalCopy {
     pub async fn to_message(&self) -> Result<FinishedCopy, Setback> {
         let Self { result_id, job, stderr, seconds, failed, .. } = self.clone();
-        let (mut message, mut bytes) =
-            (FinishedCopy { result_id, job, stderr, seconds, failed, ..Default::default() }, 0);
+        let mut message = FinishedCopy { result_id, job, stderr, seconds, failed, ..Default::default() };
+        let mut bytes = 0;
         for (name, path) in &self.outputs {
             bytes += fs::metadata(path).await?.len();
             if bytes > MAX_MESSAGE_BYTES {
@@ -72,8 +72,8 @@ impl Stage {
             match (&stored.content, &stored.object) {
                 (Some(content), _) => fs::write(&path, content).await?,
                 (None, Some(key)) => {
-                    let (mut pieces, mut file) =
-                        (files.read(key, 0..digest.size).await.map_err(unread)?, fs::File::create(&path).await?);
+                    let mut pieces = files.read(key, 0..digest.size).await.map_err(unread)?;
+                    let mut file = fs::File::create(&path).await?;
                     while let Some(piece) = pieces.try_next().await.map_err(unread)? {
                         file.write_all(&piece).await?;
                     }

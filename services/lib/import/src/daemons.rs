@@ -56,8 +56,8 @@ impl Plan {
             return Ok(());
         }
         let command = Command(command_line::split(&line.text));
-        let (program, app) =
-            (command.0.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default(), command.value("app"));
+        let program = command.0.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let app = command.value("app");
         let label = command.0.get(1).filter(|_| program == "run_in_ops").map_or(program, String::as_str).to_owned();
         let (verdict, note) = match self.apps.get_mut(&app) {
             _ if entry.flag_of("disabled")? => (Verdict::Unused, "It is disabled".into()),
@@ -87,8 +87,8 @@ impl Plan {
 }
 
 fn validator(template: &mut muster_boinc::template::Template, program: &str, command: &Command) -> (Verdict, String) {
-    let (app, with) =
-        (&mut template.app, |kind: Validator| Validation { validator: kind.into(), ..Validation::default() });
+    let app = &mut template.app;
+    let with = |kind: Validator| Validation { validator: kind.into(), ..Validation::default() };
     let (validation, verdict, note) = match program {
         "sample_bitwise_validator" => (
             Validation { ignore_gzip_headers: command.has("is_gzip"), ..with(Validator::Bytes) },

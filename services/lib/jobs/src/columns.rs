@@ -132,10 +132,8 @@ impl<'a> Columns<'a> {
     }
 
     pub fn unknown(&self, heading: &str) -> anyhow::Error {
-        let (heading, inputs) = (
-            String::from_iter(heading.trim().chars().take(60)),
-            String::from_iter(self.inputs.iter().map(|input| format!("{input}, "))),
-        );
+        let heading = String::from_iter(heading.trim().chars().take(60));
+        let inputs = String::from_iter(self.inputs.iter().map(|input| format!("{input}, ")));
         anyhow!(
             "the column {heading:?} means nothing here. Columns are name, {inputs}args, arg1, arg2 and so on, memory, disk, runtime, \
              size_class, target, keywords, credit and label.NAME. \

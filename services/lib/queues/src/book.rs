@@ -182,8 +182,8 @@ impl Book {
                 (siblings.iter().map(|&(_, at)| self.nodes[at].own_recent).sum::<f64>(), faded(siblings[0].0));
             let (mut history, mut weight) = (0.0, 0.0);
             for (age, at) in siblings {
-                let (node, missed) =
-                    (&mut self.nodes[at], total * (faded(age) - eldest) / (1.0 - eldest).max(f64::MIN_POSITIVE));
+                let node = &mut self.nodes[at];
+                let missed = total * (faded(age) - eldest) / (1.0 - eldest).max(f64::MIN_POSITIVE);
                 let earlier = node.load.recent - node.own_recent;
                 node.assumed =
                     if weight > 0.0 { ((history + missed) / weight * node.weight - earlier).max(0.0) } else { 0.0 };

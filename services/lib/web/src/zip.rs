@@ -23,10 +23,8 @@ pub fn download(
 ) -> Response {
     let (pipe, end) = tokio::io::duplex(BUFFER_BYTES);
     let writing = tokio::spawn(async move {
-        let (mut archive, mut pieces) = (
-            ZipFileWriter::with_tokio(pipe),
-            outputs.map_ok(|message| stream::iter(message.pieces).map(Ok::<_, Status>)).try_flatten(),
-        );
+        let mut archive = ZipFileWriter::with_tokio(pipe);
+        let mut pieces = outputs.map_ok(|message| stream::iter(message.pieces).map(Ok::<_, Status>)).try_flatten();
         while let Some(mut piece) = pieces.try_next().await? {
             let mut file = archive
                 .write_entry_stream(

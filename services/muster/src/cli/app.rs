@@ -177,11 +177,9 @@ pub fn outputs_json(app: &App) -> Value {
 
 /// The placement, validation, credit and assimilation settings that differ from the defaults.
 fn special_rules(app: &App) -> serde_json::Map<String, Value> {
-    let (placement, validation, credit) = (
-        app.placement.clone().unwrap_or_default(),
-        app.validation.clone().unwrap_or_default(),
-        app.credit.unwrap_or_default(),
-    );
+    let placement = app.placement.clone().unwrap_or_default();
+    let validation = app.validation.clone().unwrap_or_default();
+    let credit = app.credit.unwrap_or_default();
     let parts = [
         (
             "placement",
@@ -214,8 +212,8 @@ fn special_rules(app: &App) -> serde_json::Map<String, Value> {
 fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
     let (app, versions) = (found.app.unwrap_or_default(), Vec::from_iter(found.versions.iter().map(version_json)));
     let (rules, needs) = (app.replication.unwrap_or_default(), app.resources.unwrap_or_default());
-    let (distinct, deadline) =
-        (word(rules.distinct().as_str_name()), std::time::Duration::try_from(app.deadline.unwrap_or_default())?);
+    let distinct = word(rules.distinct().as_str_name());
+    let deadline = std::time::Duration::try_from(app.deadline.unwrap_or_default())?;
     let special = special_rules(&app);
     let json = json!({
         "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs_json(&app), "quorum": rules.quorum, "distinct": distinct,

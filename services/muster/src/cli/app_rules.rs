@@ -167,8 +167,8 @@ impl EndFlags {
             per_job: self.fixed_credit.unwrap_or(0.0),
             max_runtime_seconds: seconds(self.max_paid_runtime),
         };
-        let (hook, timeout_seconds) =
-            (self.assimilator.filter(|hook| hook != "keep").unwrap_or_default(), seconds(self.assimilator_timeout));
+        let hook = self.assimilator.filter(|hook| hook != "keep").unwrap_or_default();
+        let timeout_seconds = seconds(self.assimilator_timeout);
         let (script, server) = if hook.contains("://") { (String::new(), hook) } else { (hook, String::new()) };
         (credit, Assimilation { script, server, timeout_seconds })
     }

@@ -109,7 +109,8 @@ impl Settings {
             ("resources.memory_bytes", self.memory.is_some()),
             ("resources.disk_bytes", self.disk.is_some()),
         ];
-        let (placement, (credit, assimilation)) = (self.placement.placement(&mut given), self.end.rules(&mut given));
+        let placement = self.placement.placement(&mut given);
+        let (credit, assimilation) = self.end.rules(&mut given);
         let old =
             old.map_or_else(|| vec![AppOutput { name: "stdout".into(), ..Default::default() }], |app| app.outputs);
         let output = |name: String| {

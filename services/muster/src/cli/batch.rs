@@ -213,7 +213,8 @@ pub async fn get(api: &Api, id: i64, diagnosis: bool) -> Result<Batch, tonic::St
 /// Waits for a batch, saves its outputs if `out` is given, and fails unless every job is done.
 pub async fn finish(api: &Api, id: i64, out: Option<&Path>, output: Output) -> anyhow::Result<()> {
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} jobs {msg}")?);
-    let (mut batch, mut told) = (get(api, id, true).await?, HashSet::new());
+    let mut batch = get(api, id, true).await?;
+    let mut told = HashSet::new();
     for poll in 1.. {
         if !matches!(batch.state(), BatchState::Waiting | BatchState::Initializing | BatchState::Running) {
             break;

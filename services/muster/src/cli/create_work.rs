@@ -148,8 +148,9 @@ impl Words {
             fanout,
             files: quick_cache::sync::Cache::new(10_000),
         };
-        let (series, mut jobs, mut batch) =
-            (format!("{}_{:012x}", generator.flags.appname, rand::random::<u64>() >> 16), 0, 0);
+        let series = format!("{}_{:012x}", generator.flags.appname, rand::random::<u64>() >> 16);
+        let mut jobs = 0;
+        let mut batch = 0;
         let mut lines: Box<dyn Iterator<Item = anyhow::Result<Line>>> = match generator.flags.stdin {
             true => Box::new(stdin_lines()),
             false => Box::new([Ok(generator.flags.job.clone())].into_iter()),
@@ -281,10 +282,8 @@ impl Generator {
         );
         template.name_inputs(|position| self.inputs(&lines[0]).get(position).cloned().unwrap_or_default());
         for line in lines {
-            let (own, usual) = (
-                self.inputs(line).iter().map(|name| self.staged(name)).collect::<anyhow::Result<Vec<_>>>()?,
-                &flags.job,
-            );
+            let own = self.inputs(line).iter().map(|name| self.staged(name)).collect::<anyhow::Result<Vec<_>>>()?;
+            let usual = &flags.job;
             let target = Target {
                 host_id: line.target_host.or(usual.target_host).unwrap_or(0),
                 volunteer_id: line.target_user.or(usual.target_user).unwrap_or(0),
@@ -328,8 +327,8 @@ impl Generator {
             settings_mask: Some(template.mask()),
             ..Default::default()
         };
-        let (today, settings) =
-            (muster_runtime::unix_time() as i64 / 86_400, hex::encode(Digest::of(&header.encode_to_vec()).md5));
+        let today = muster_runtime::unix_time() as i64 / 86_400;
+        let settings = hex::encode(Digest::of(&header.encode_to_vec()).md5);
         for attempt in 0.. {
             header.idempotency_key = format!("create-work {settings} {today} {attempt}");
             let first = SubmitBatchRequest { header: Some(header.clone()), jobs: Vec::new(), last: true };

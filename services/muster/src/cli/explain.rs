@@ -52,10 +52,8 @@ fn host(
     output: Output,
 ) -> anyhow::Result<()> {
     let row = |HostRuling { app, subject, passed, rule }| json!({"app": app, "subject": subject, "passed": passed, "rule": rule});
-    let ([versions, batches], asked) = (
-        [versions, batches].map(|rulings| Vec::<Value>::from_iter(rulings.into_iter().map(row))),
-        request_time.map(|time| time.to_string()),
-    );
+    let [versions, batches] = [versions, batches].map(|rulings| Vec::<Value>::from_iter(rulings.into_iter().map(row)));
+    let asked = request_time.map(|time| time.to_string());
     output.show(json!({"asked": asked, "obstacles": obstacles, "versions": versions, "batches": batches}), || {
         let head = asked
             .as_ref()

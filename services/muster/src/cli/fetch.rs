@@ -104,8 +104,8 @@ pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> 
                         "{path} has other content. Run `muster batch fetch {batch_id}` with another --out, or with --overwrite"
                     );
                 }
-                let (name, offset) =
-                    (target.output.name.clone(), target.unfinished.metadata().map_or(0, |file| file.len()));
+                let name = target.output.name.clone();
+                let offset = target.unfinished.metadata().map_or(0, |file| file.len());
                 wanted.push(WantedOutput { job_number: job.number, name: name.clone(), offset });
                 targets.insert((job.name.clone(), name), target);
             }
@@ -127,7 +127,8 @@ async fn save(
     request: FetchOutputsRequest,
     mut targets: HashMap<(String, String), Target>,
 ) -> anyhow::Result<()> {
-    let (mut stream, mut open) = (api.jobs().fetch_outputs(request).await?.into_inner(), None);
+    let mut stream = api.jobs().fetch_outputs(request).await?.into_inner();
+    let mut open = None;
     while let Some(message) = stream.message().await? {
         for piece in message.pieces {
             let key = (piece.job, piece.output);
