@@ -76,10 +76,14 @@ impl Api {
 
     pub(crate) async fn holdups(&self, batch: &Batch) -> Result<impl Iterator<Item = String>, Status> {
         let id = batch.id;
-        Ok(self.store.holdups(id).await?.into_iter().map(move |Holdup { jobs, sample_job, reason, parked }| match parked {
-true => format!("{jobs} jobs are parked, such as {sample_job}: {reason}. Mend the cause, and run `muster batch release {id}`."),
-false => format!("{jobs} jobs will be tried again, such as {sample_job}: {reason}."),
-}))
+        let words = move |Holdup { jobs, sample_job, reason, parked }| match parked {
+            true => format!(
+                "{jobs} jobs are parked, such as {sample_job}: {reason}. Mend the cause, and run \
+                 `muster batch release {id}`."
+            ),
+            false => format!("{jobs} jobs will be tried again, such as {sample_job}: {reason}."),
+        };
+        Ok(self.store.holdups(id).await?.into_iter().map(words))
     }
 
     /// Jobs that cannot be sent gather at the heads of their lanes, so only those are examined.
@@ -148,7 +152,8 @@ fn obstacle(
         }
         let hours = view.rulebook.policy.versions.bond_patience.as_secs_f64() / 3600.0;
         format!(
-            "Some jobs wait for another {kind} with the version or hardware of their first copy, and after {hours:.1} hours go to any. See `--same-version` in `muster app set`."
+            "Some jobs wait for another {kind} with the version or hardware of their first copy, and after {hours:.1} \
+             hours go to any. See `--same-version` in `muster app set`."
         )
     } else if !app.versions.iter().any(|version| lane.admits(version)) {
         format!(

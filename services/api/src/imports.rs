@@ -37,7 +37,8 @@ fn check(records: &ImportRecordsRequest) -> Result<(), Status> {
 impl ImportService for Api {
     async fn import_records(&self, request: Request<Streaming<ImportRecordsRequest>>) -> Answer<ImportRecordsResponse> {
         let (caller, mut messages) = self.authorize(request, &[Scope::Admin]).await?;
-        let why = "this project has accounts, teams, contacts or changes of its own, which an import would destroy: import into a new one";
+        let why = "this project has accounts, teams, contacts or changes of its own, which an import would destroy: \
+            import into a new one";
         let mut import =
             self.store.begin_import().await?.ok_or_else(|| refusal(Code::FailedPrecondition, "PROJECT_IN_USE", why))?;
         while let Some(mut records) = messages.message().await? {

@@ -183,7 +183,8 @@ impl JobService for Api {
         if !muster_boinc::reply::is_trickle_text(&text) {
             return Err(invalid(
                 "text",
-                "a message may have 64 KiB, and none of a NUL, <time>, <result_name> and </trickle_down>, which the client would act on",
+                "a message may have 64 KiB, and none of a NUL, <time>, <result_name> and </trickle_down>, which the \
+                 client would act on",
             ));
         }
         let copies = self.store.post_trickle(batch.id, self.job_number(&batch, &job).await?, &text).await?;

@@ -240,7 +240,8 @@ impl<'a> Loader<'a> {
             Err((_, traits)) if self.shapes.count() >= MAX_LANES && traits != Traits::default() => Err(invalid(
                 "traits",
                 format!(
-                    "a batch's jobs may differ in {MAX_LANES} ways, by needs, labels, keywords and size: put other data in arguments"
+                    "a batch's jobs may differ in {MAX_LANES} ways, by needs, labels, keywords and size: put other \
+                     data in arguments"
                 ),
             )),
             Err(shape) => {

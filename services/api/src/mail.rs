@@ -33,7 +33,8 @@ impl Mailer {
     pub fn send_reset(&self, to: &str, project: &str, link: &str) {
         let Ok(to) = to.parse() else { return };
         let text = format!(
-            "To choose a new password for {project}, open this link within an hour:\n\n{link}\n\nIf you did not ask for one, do nothing.\n"
+            "To choose a new password for {project}, open this link within an hour:\n\n{link}\n\nIf you did not ask \
+             for one, do nothing.\n"
         );
         let mail = Message::builder()
             .from(self.from.clone())

@@ -65,10 +65,10 @@ async fn collect<E>(
         if all.len() + piece.len() > MAX_REQUEST_BYTES {
             return Err(invalid("request", "a request may have 32 MiB: split the batch"));
         }
-        holding
-            .grow_to(all.len() + piece.len())
-            .then(|| all.extend_from_slice(&piece))
-            .ok_or_else(|| Status::unavailable("the server is busy"))?;
+        if !holding.grow_to(all.len() + piece.len()) {
+            return Err(Status::unavailable("the server is busy"));
+        }
+        all.extend_from_slice(&piece);
     }
     Ok(all)
 }

@@ -141,7 +141,8 @@ impl Api {
             let (load, headroom) = (book.batch_load(batch.id), book.batch_headroom(batch.id, width));
             let ahead = book.batches_before(batch.id);
             standing.push(format!(
-                "{ledger}: it holds {} slots in {} tasks, with {} reserved and a headroom of {headroom}. Batches before it: {ahead}.",
+                "{ledger}: it holds {} slots in {} tasks, with {} reserved and a headroom of {headroom}. Batches \
+                 before it: {ahead}.",
                 load.slots, load.tasks, load.reserved
             ));
             obstacles.extend(book.room(batch.id, width).err().map(|refusal| format!("In {ledger}, {refusal}.")));

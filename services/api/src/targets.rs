@@ -55,7 +55,8 @@ impl Api {
                     ""
                 };
                 let why = format!(
-                    "the quorum of {quorum} needs that many distinct {kind}, and {target} has {count}: choose a wider target, or run `muster app set {app}` with {by_host}`--quorum {}` and submit again",
+                    "the quorum of {quorum} needs that many distinct {kind}, and {target} has {count}: choose a wider \
+                     target, or run `muster app set {app}` with {by_host}`--quorum {}` and submit again",
                     count.max(1)
                 );
                 return Err(refusal(Code::FailedPrecondition, "TARGET_TOO_SMALL", why));

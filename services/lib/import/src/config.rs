@@ -13,14 +13,16 @@ const UNUSED: [(&str, &str); 5] = [
     ),
     (
         "Muster has its own layout, processes and logs",
-        "host shmem_key shmem_work_items feeder_query_size uldl_dir_fanout upload_dir download_dir app_dir key_dir log_dir \
-        bin_dir cgi_bin_dir project_dir cache_md5_info sched_debug_level fuh_debug_level hr_allocate_slots nowork_skip sched_lockfile_dir output www_host",
+        "host shmem_key shmem_work_items feeder_query_size uldl_dir_fanout upload_dir download_dir app_dir key_dir \
+         log_dir bin_dir cgi_bin_dir project_dir cache_md5_info sched_debug_level fuh_debug_level hr_allocate_slots \
+         nowork_skip sched_lockfile_dir output www_host",
     ),
     (
         "Muster always does this",
-        "send_result_abort resend_lost_results msg_to_host enable_assignment enable_assignment_multi keyword_sched size_classes credit_by_app \
-        one_result_per_user_per_wu one_result_per_host_per_wu enable_delete_account enable_privacy_by_default show_results reliable_on_priority \
-        reliable_priority_on_over reliable_priority_on_over_except_error batch_accel",
+        "send_result_abort resend_lost_results msg_to_host enable_assignment enable_assignment_multi keyword_sched \
+         size_classes credit_by_app one_result_per_user_per_wu one_result_per_host_per_wu enable_delete_account \
+         enable_privacy_by_default show_results reliable_on_priority reliable_priority_on_over \
+         reliable_priority_on_over_except_error batch_accel",
     ),
     ("Every upload is authorised", "ignore_upload_certificates dont_generate_upload_certificates"),
     (

@@ -135,9 +135,9 @@ impl<'a> Columns<'a> {
         let heading = String::from_iter(heading.trim().chars().take(60));
         let inputs = String::from_iter(self.inputs.iter().map(|input| format!("{input}, ")));
         anyhow!(
-            "the column {heading:?} means nothing here. Columns are name, {inputs}args, arg1, arg2 and so on, memory, disk, runtime, \
-             size_class, target, keywords, credit and label.NAME. \
-             To pass another to the program, end the command with: -- '{{{heading}}}'"
+            "the column {heading:?} means nothing here. Columns are name, {inputs}args, arg1, arg2 and so on, memory, \
+             disk, runtime, size_class, target, keywords, credit and label.NAME. To pass another to the program, end \
+             the command with: -- '{{{heading}}}'"
         )
     }
 

@@ -69,7 +69,8 @@ impl Basis {
             }
             Self::Trickle { claimed_seconds, seconds, flops } => vec![
                 format!(
-                    "A trickle claims {claimed_seconds} s, of which {seconds:.3} s can have passed unpaid, at {flops:.4e} FLOPS."
+                    "A trickle claims {claimed_seconds} s, of which {seconds:.3} s can have passed unpaid, at \
+                     {flops:.4e} FLOPS."
                 ),
                 priced(seconds * flops),
             ],
@@ -84,7 +85,8 @@ impl Basis {
                         };
                         let counts = ["does not count", "counts", "counts twice"][usize::from(weight.min(2))];
                         format!(
-                            "Result {result}: {seconds:.3} s x {peak:.4e} FLOPS x {version_scale:.4} for its version x {host_scale:.4} for its host = {product:.6e}{taken}; it {counts}."
+                            "Result {result}: {seconds:.3} s x {peak:.4e} FLOPS x {version_scale:.4} for its version \
+                             x {host_scale:.4} for its host = {product:.6e}{taken}; it {counts}."
                         )
                     };
                 let combined = match combined {

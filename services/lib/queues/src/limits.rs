@@ -7,7 +7,8 @@ use crate::{Book, Load, MILLION, millionths};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(
-        "{queue} holds {used} slots ({reserved} of them reserved) of its maximum of {ceiling}, and the next task needs {width}"
+        "{queue} holds {used} slots ({reserved} of them reserved) of its maximum of {ceiling}, and the next task \
+         needs {width}"
     )]
     Ceiling { queue: String, used: u64, reserved: u64, ceiling: u64, width: u64 },
     #[error(

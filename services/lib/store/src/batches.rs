@@ -163,7 +163,8 @@ impl Store {
         let sql = "SELECT stage, coalesce(date_part('epoch', now() - since), 0) FROM (VALUES
                 ('admission', (SELECT min(loaded_at) FROM batch WHERE state = 'running' AND admission = 'waiting')),
                 ('transition', (SELECT min(made_at) FROM transition_due WHERE sweep_at < 'infinity')),
-                ('credit', least((SELECT made_at FROM outcome_due ORDER BY id LIMIT 1), (SELECT min(received_at) FROM trickle_up WHERE due))),
+                ('credit', least((SELECT made_at FROM outcome_due ORDER BY id LIMIT 1),
+                    (SELECT min(received_at) FROM trickle_up WHERE due))),
                 ('delivery', (SELECT min(made_at) FROM delivery_due WHERE sweep_at < 'infinity'))
             ) AS oldest (stage, since)";
         self.all(query_as(sql)).await
@@ -176,7 +177,8 @@ impl Store {
                 (SELECT coalesce(sum(tasks), 0)::bigint FROM queue_usage) AS running,
                 (SELECT count(*) FROM volunteer) AS volunteers, (SELECT count(*) FROM host) AS hosts,
                 (SELECT count(DISTINCT workunit_id) FROM transition_due WHERE sweep_at < 'infinity') AS transitions_due,
-                (SELECT coalesce(sum(cardinality(result_ids)), 0) FROM outcome_due) + (SELECT count(*) FROM trickle_up WHERE due) AS grants_due,
+                (SELECT coalesce(sum(cardinality(result_ids)), 0) FROM outcome_due)
+                    + (SELECT count(*) FROM trickle_up WHERE due) AS grants_due,
                 (SELECT count(*) FROM delivery_due WHERE sweep_at < 'infinity') AS deliveries_due,
                 (SELECT count(DISTINCT workunit_id) FROM transition_due WHERE sweep_at = 'infinity')
                     + (SELECT count(*) FROM delivery_due WHERE sweep_at = 'infinity') AS parked

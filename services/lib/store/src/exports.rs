@@ -40,7 +40,8 @@ impl Store {
     /// Says whether one is due, which then nobody else begins for an hour. None is while there has been nothing to tell.
     pub async fn begin_export(&self, every_seconds: f64) -> Result<bool> {
         let sql = "UPDATE project SET export_began_at = now()
-            WHERE export_ended_at < now() - $1 * interval '1 second' AND (export_began_at <= export_ended_at OR export_began_at < now() - interval '1 hour')
+            WHERE export_ended_at < now() - $1 * interval '1 second'
+                AND (export_began_at <= export_ended_at OR export_began_at < now() - interval '1 hour')
                 AND (export_ended_at > '-infinity' OR EXISTS (SELECT FROM volunteer WHERE is_public))
             RETURNING true";
         Ok(self.optional::<(bool,)>(query_as(sql).bind(every_seconds)).await?.is_some())
@@ -48,13 +49,15 @@ impl Store {
 
     /// Statistics sites are told of a deletion for 60 days.
     pub async fn end_export(&self) -> Result<()> {
-        let sql = "WITH forgotten AS (DELETE FROM deletion WHERE made_at < now() - interval '60 days') UPDATE project SET export_ended_at = now()";
+        let sql = "WITH forgotten AS (DELETE FROM deletion WHERE made_at < now() - interval '60 days')
+            UPDATE project SET export_ended_at = now()";
         self.execute(query_as(sql)).await
     }
 
     pub async fn export_volunteers(&self, after: i32) -> Result<Vec<PublicVolunteer>> {
         let sql = "SELECT earnings, volunteer.* FROM earnings, LATERAL (
-                SELECT id, name, md5(cpid || coalesce(email, '')) AS public_cpid, country, url, date_part('epoch', created_at)::bigint AS created_at,
+                SELECT id, name, md5(cpid || coalesce(email, '')) AS public_cpid, country, url,
+                date_part('epoch', created_at)::bigint AS created_at,
                     (SELECT id FROM team WHERE id = team_id AND founder_id IS NOT NULL) AS team_id
                 FROM volunteer WHERE id = earnings.id AND is_public OFFSET 0
             ) AS volunteer

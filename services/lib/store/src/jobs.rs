@@ -60,7 +60,8 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT number, coalesce(name, number::text) AS name, state,
-                (SELECT string_agg(int2send(position) || digest, '' ORDER BY position) FROM output WHERE result_id = canonical_result_id) AS outputs
+                (SELECT string_agg(int2send(position) || digest, '' ORDER BY position)
+                FROM output WHERE result_id = canonical_result_id) AS outputs
             FROM ",
             $rest
         )
@@ -147,7 +148,8 @@ impl Store {
 
     /// In the order given, with the last `stderr_chars` of each one's error output.
     pub async fn copies(&self, results: &[ResultId], stderr_chars: i32) -> Result<Vec<JobCopy>> {
-        let sql = "SELECT result.*, job, (SELECT remark FROM judgement WHERE result_id = asked) FROM unnest($1::bigint[]) AS asked, LATERAL (
+        let sql = "SELECT result.*, job, (SELECT remark FROM judgement WHERE result_id = asked)
+            FROM unnest($1::bigint[]) AS asked, LATERAL (
                 SELECT id, batch_id, host_id, state, verdict, exit_status, cpu_seconds, elapsed_seconds,
                     date_part('epoch', sent_at) AS sent_at, date_part('epoch', deadline) AS deadline,
                     date_part('epoch', reported_at) AS reported_at,

@@ -76,7 +76,8 @@ impl Store {
     }
 
     pub async fn begin_batch(&self, batch: NewBatch<'_>) -> Result<BatchId> {
-        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings, priority, pinned_version, open, pool, target)
+        let sql = "INSERT INTO batch (app_id, queue_id, owner_id, name, idempotency_key, salt, settings,
+            priority, pinned_version, open, pool, target)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING id";
         let statement = query_as(sql)
             .bind(batch.app)

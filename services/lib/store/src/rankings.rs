@@ -67,7 +67,8 @@ impl Store {
             ) AS host ON true
             LEFT JOIN LATERAL (
                 SELECT name, (SELECT name FROM team WHERE id = team_id AND founder_id IS NOT NULL) AS team FROM volunteer
-                WHERE is_public AND (shows_hosts OR earner = 'volunteer') AND id = CASE earner WHEN 'volunteer' THEN best.id ELSE volunteer_id END OFFSET 0
+                WHERE is_public AND (shows_hosts OR earner = 'volunteer')
+                    AND id = CASE earner WHEN 'volunteer' THEN best.id ELSE volunteer_id END OFFSET 0
             ) AS owner ON true";
         self.all(query_as(sql).bind(earner).bind(by_total).bind(team)).await
     }
@@ -76,8 +77,10 @@ impl Store {
     pub async fn public_teams(&self, id: TeamId, name_part: &str) -> Result<Vec<PublicTeam>> {
         let sql = "SELECT *, (SELECT count(*) FROM volunteer WHERE team_id = best.id) AS members FROM (
                 SELECT id, name, description, is_open, date_part('epoch', created_at) AS created_at, earnings
-                FROM team LEFT JOIN LATERAL (SELECT earnings, total FROM earnings WHERE earner = 'team' AND id = team.id OFFSET 0) AS earned ON true
-                WHERE id BETWEEN $1 AND coalesce(nullif($1, 0), 2147483647) AND founder_id IS NOT NULL AND strpos(lower(name), lower($2)) > 0
+                FROM team
+                    LEFT JOIN LATERAL (SELECT earnings, total FROM earnings WHERE earner = 'team' AND id = team.id OFFSET 0) AS earned ON true
+                WHERE id BETWEEN $1 AND coalesce(nullif($1, 0), 2147483647) AND founder_id IS NOT NULL
+                    AND strpos(lower(name), lower($2)) > 0
                 ORDER BY total DESC NULLS LAST, id LIMIT 50
             ) AS best";
         self.all(query_as(sql).bind(id).bind(name_part)).await
@@ -87,7 +90,8 @@ impl Store {
     pub async fn population(&self, earner: Earner) -> Result<Population> {
         // Ids rise with time, so the new hosts are found from the end.
         let sql = "SELECT count(*) AS with_credit,
-                count(*) FILTER (WHERE ln(recent + 1e-9) > ((SELECT date_part('epoch', now())) - recent_at) * (ln(2::double precision) / 604800)) AS with_recent_credit,
+                count(*) FILTER (WHERE ln(recent + 1e-9) > ((SELECT date_part('epoch', now())) - recent_at)
+                    * (ln(2::double precision) / 604800)) AS with_recent_credit,
                 CASE $1 WHEN 'host'::earner THEN (
                     SELECT count(*) FROM host
                     WHERE id > coalesce((SELECT id FROM host WHERE created_at < now() - interval '1 day' ORDER BY id DESC LIMIT 1), 0)
@@ -101,13 +105,15 @@ impl Store {
         let sql = "SELECT id, name, CASE WHEN counted < 20000 THEN wanted ELSE greatest(owed - out, wanted) END::bigint, out::bigint,
                 (SELECT earnings FROM earnings WHERE earner = 'app' AND id = app.id)
             FROM app, LATERAL (
-                SELECT coalesce(array_agg(id), '{}') AS ids, sum((total - done - failed) * (settings #>> '{replication,copies}')::integer) AS owed
+                SELECT coalesce(array_agg(id), '{}') AS ids,
+                    sum((total - done - failed) * (settings #>> '{replication,copies}')::integer) AS owed
                 FROM batch WHERE state = 'running' AND app_id = app.id
             ) AS batches, LATERAL (
                 SELECT coalesce(sum(tasks), 0) AS out FROM queue_usage WHERE (SELECT app_id FROM batch WHERE id = batch_id) = app.id
             ) AS held, LATERAL (
                 SELECT count(*) AS counted, coalesce(sum(wanted), 0) AS wanted FROM (
-                    SELECT wanted FROM lane, LATERAL (SELECT wanted FROM workunit WHERE lane_id = lane.id AND wanted > 0 OFFSET 0) AS waiting
+                    SELECT wanted FROM lane,
+                        LATERAL (SELECT wanted FROM workunit WHERE lane_id = lane.id AND wanted > 0 OFFSET 0) AS waiting
                     WHERE batch_id = ANY(ids) LIMIT 20000
                 ) AS head
             ) AS waiting

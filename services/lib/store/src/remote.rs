@@ -77,7 +77,8 @@ impl Store {
         version: Option<u32>,
         priority: i32,
     ) -> Result<bool> {
-        let sql = "UPDATE batch SET (settings, pinned_version, priority) = ($2, $3, $4) WHERE id = $1 AND open AND total = 0 RETURNING true";
+        let sql = "UPDATE batch SET (settings, pinned_version, priority) = ($2, $3, $4)
+            WHERE id = $1 AND open AND total = 0 RETURNING true";
         Ok(self
             .optional::<(bool,)>(
                 query_as(sql).bind(id).bind(Json(settings)).bind(version.map(u32::cast_signed)).bind(priority),
@@ -104,7 +105,8 @@ impl Store {
 
     /// Of its canonical copies.
     pub async fn cpu_seconds(&self, id: BatchId) -> Result<f64> {
-        let sql = "SELECT coalesce(sum((SELECT cpu_seconds::double precision FROM result WHERE id = canonical_result_id)), 0) FROM workunit WHERE batch_id = $1";
+        let sql = "SELECT coalesce(sum((SELECT cpu_seconds::double precision FROM result WHERE id = canonical_result_id)), 0)
+            FROM workunit WHERE batch_id = $1";
         Ok(self.one::<(f64,)>(query_as(sql).bind(id)).await?.0)
     }
 

@@ -20,7 +20,8 @@ impl Store {
                 SELECT 0::bigint AS lane, unnest($1::bigint[]) AS key
                 UNION ALL
                 SELECT (
-                    SELECT lane_id FROM workunit WHERE affinity = key AND wanted > 0 AND lane_id > lane ORDER BY affinity, lane_id, number LIMIT 1
+                    SELECT lane_id FROM workunit WHERE affinity = key AND wanted > 0 AND lane_id > lane
+                    ORDER BY affinity, lane_id, number LIMIT 1
                 ), key
                 FROM found WHERE lane IS NOT NULL
             )
@@ -54,7 +55,8 @@ impl Store {
     pub async fn reach(&self, targets: &[Target], limit: u32) -> Result<Vec<Reach>> {
         let sql = r#"SELECT cardinality(members) > 0 OR EXISTS (SELECT FROM team WHERE target % 4 = 3 AND id = target / 4) AS "exists",
                 cardinality(members)::bigint AS volunteers,
-                CASE target % 4 WHEN 1 THEN 1 ELSE (SELECT count(*) FROM (SELECT FROM host WHERE volunteer_id = ANY(members) LIMIT $2) AS some_hosts) END AS hosts
+                CASE target % 4 WHEN 1 THEN 1
+                    ELSE (SELECT count(*) FROM (SELECT FROM host WHERE volunteer_id = ANY(members) LIMIT $2) AS some_hosts) END AS hosts
             FROM unnest($1::bigint[]) AS target, LATERAL (SELECT ARRAY(
                 SELECT volunteer_id FROM host WHERE target % 4 = 1 AND id = target / 4
                 UNION ALL SELECT id FROM volunteer WHERE target % 4 = 2 AND id = target / 4
@@ -71,7 +73,8 @@ impl Store {
 
     /// What the lane of a job is made from, if the job is unfinished.
     pub async fn shape_of(&self, batch: BatchId, number: i64) -> Result<Option<(Needs, Traits)>> {
-        let sql = "SELECT needs, traits FROM lane WHERE id = (SELECT lane_id FROM workunit WHERE batch_id = $1 AND number = $2 AND state = 'open')";
+        let sql = "SELECT needs, traits FROM lane
+            WHERE id = (SELECT lane_id FROM workunit WHERE batch_id = $1 AND number = $2 AND state = 'open')";
         Ok(self
             .optional(query_as(sql).bind(batch).bind(number))
             .await?
@@ -86,7 +89,8 @@ impl Store {
         lane: LaneId,
         target: Target,
     ) -> Result<()> {
-        let sql = "UPDATE workunit SET lane_id = $3, affinity = $4, track = 0, generation = generation + 1 WHERE batch_id = $1 AND number = $2 RETURNING id";
+        let sql = "UPDATE workunit SET lane_id = $3, affinity = $4, track = 0, generation = generation + 1
+            WHERE batch_id = $1 AND number = $2 RETURNING id";
         self.recorded::<(WorkunitId,)>(
             change,
             query_as(sql).bind(batch).bind(number).bind(lane).bind(Affinity::from(target)),

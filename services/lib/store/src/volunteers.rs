@@ -146,7 +146,8 @@ impl Store {
     pub async fn active_hosts(&self, page: Page) -> Result<Vec<ActiveHost>> {
         let sql = "SELECT id, volunteer_id, description, beta, team_id, coalesce(preferences -> venue, preferences -> '') AS preferences,
                 coalesce(nullif(host.pool, ''), volunteer.pool) AS pool
-            FROM host, LATERAL (SELECT beta, banned, pool, team_id, preferences FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
+            FROM host,
+                LATERAL (SELECT beta, banned, pool, team_id, preferences FROM volunteer WHERE id = volunteer_id OFFSET 0) AS volunteer
             WHERE id < $1 AND contacted_at > now() - interval '1 day' AND NOT host.banned AND NOT volunteer.banned
             ORDER BY id DESC LIMIT $2";
         self.all(query_as(sql).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit)).await

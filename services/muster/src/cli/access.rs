@@ -110,7 +110,8 @@ async fn put_submitter(
 
 fn token_json(token: Token) -> Value {
     json!({
-        "id": token.id, "submitter": token.submitter, "scopes": Vec::from_iter(token.scopes().map(|scope| word(scope.as_str_name()))),
+        "id": token.id, "submitter": token.submitter,
+        "scopes": Vec::from_iter(token.scopes().map(|scope| word(scope.as_str_name()))),
         "expires": token.expire_time.unwrap_or_default().to_string(), "revoked": token.revoked,
     })
 }

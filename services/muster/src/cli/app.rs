@@ -93,10 +93,9 @@ impl Command {
                 api.apps().put_app(settings.request(name.clone(), old)?).await?;
                 show(get(api, &name).await?, output)
             }
-            Self::List(limit) => output.table(list!(api.apps(), list_apps, ListAppsRequest, apps, limit).iter().map(|app| {
-                let outputs = Vec::from_iter(app.outputs.iter().map(|output| &output.name));
-                json!({"name": app.name, "inputs": app.inputs, "outputs": outputs, "quorum": app.replication.unwrap_or_default().quorum})
-            })),
+            Self::List(limit) => {
+                output.table(list!(api.apps(), list_apps, ListAppsRequest, apps, limit).iter().map(row))
+            }
             Self::Show { name } => show(get(api, &name).await?, output),
             Self::Release(versions) => versions.set(api, VersionState::Active, output).await,
             Self::Deprecate(versions) => versions.set(api, VersionState::Deprecated, output).await,
@@ -159,18 +158,26 @@ impl Versions {
     }
 }
 
+fn row(app: &App) -> Value {
+    let outputs = Vec::from_iter(app.outputs.iter().map(|output| &output.name));
+    let quorum = app.replication.unwrap_or_default().quorum;
+    json!({"name": app.name, "inputs": app.inputs, "outputs": outputs, "quorum": quorum})
+}
+
 fn version_json(version: &AppVersion) -> Value {
     let files = Vec::from_iter(version.files.iter().skip(version.launched.into()).map(|file| &file.name));
     json!({
-        "version": version.number, "platform": version.platform, "plan_class": version.plan_class, "processor": version.processor,
-        "state": word(version.state().as_str_name()), "launcher": version.launched, "files": files,
+        "version": version.number, "platform": version.platform, "plan_class": version.plan_class,
+        "processor": version.processor, "state": word(version.state().as_str_name()), "launcher": version.launched,
+        "files": files,
     })
 }
 
 pub fn outputs_json(app: &App) -> Value {
     Value::from_iter(app.outputs.iter().map(|output| {
         json!({
-            "name": output.name, "max_bytes": output.max_bytes, "optional": output.optional, "unchecked": output.unchecked,
+            "name": output.name, "max_bytes": output.max_bytes, "optional": output.optional,
+            "unchecked": output.unchecked,
         })
     }))
 }
@@ -216,10 +223,11 @@ fn show(found: GetAppResponse, output: Output) -> anyhow::Result<()> {
     let deadline = std::time::Duration::try_from(app.deadline.unwrap_or_default())?;
     let special = special_rules(&app);
     let json = json!({
-        "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs_json(&app), "quorum": rules.quorum, "distinct": distinct,
-        "max_errors": rules.max_errors, "runtime_seconds": runtime(&needs).as_secs_f64(), "memory_bytes": needs.memory_bytes,
-        "disk_bytes": needs.disk_bytes, "deadline_seconds": deadline.as_secs(), "versions": versions,
-        "adaptive": rules.adaptive, "credit": {"total": found.credit, "daily": per_day(found.recent_credit)}, "rules": special,
+        "name": app.name, "args": app.args, "inputs": app.inputs, "outputs": outputs_json(&app), "quorum": rules.quorum,
+        "distinct": distinct, "max_errors": rules.max_errors, "runtime_seconds": runtime(&needs).as_secs_f64(),
+        "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes, "deadline_seconds": deadline.as_secs(),
+        "versions": versions, "adaptive": rules.adaptive,
+        "credit": {"total": found.credit, "daily": per_day(found.recent_credit)}, "rules": special,
     });
     output.show(json, || {
         let outputs =

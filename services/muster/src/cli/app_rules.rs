@@ -60,7 +60,10 @@ pub struct PlacementFlags {
 
 impl PlacementFlags {
     pub fn over(self, file: Self) -> Self {
-        overlay!(self, file; beta_app, non_cpu_intensive, same_version, same_hardware, size_classes, sticky, keywords, download_rate, strict_deadline, min_own_version)
+        overlay!(self, file;
+            beta_app, non_cpu_intensive, same_version, same_hardware, size_classes, sticky, keywords, download_rate,
+            strict_deadline, min_own_version
+        )
     }
 
     /// Adds to `given` each field, with whether it is given.

@@ -83,7 +83,11 @@ pub(super) use overlay;
 
 impl Settings {
     pub fn over(self, file: Self) -> Self {
-        overlay!(self, file; inputs, outputs, max_output, quorum, distinct, max_errors, runtime, memory, disk, deadline, args, optional, unchecked, adaptive; placement, validation, end)
+        overlay!(self, file;
+            inputs, outputs, max_output, quorum, distinct, max_errors, runtime, memory, disk, deadline, args, optional,
+            unchecked, adaptive;
+            placement, validation, end
+        )
     }
 
     /// `old` is the app as it is now, if there is one.

@@ -126,7 +126,10 @@ impl Command {
             Self::Fetch { id, out, overwrite } => {
                 let folder = out.unwrap_or_else(|| format!("batch-{id}").into());
                 let tally = fetch::fetch(api, id, &folder, overwrite).await?;
-                let json = json!({"files": tally.saved, "already_there": tally.kept, "jobs_without_output": tally.not_done, "folder": folder});
+                let json = json!({
+                    "files": tally.saved, "already_there": tally.kept, "jobs_without_output": tally.not_done,
+                    "folder": folder,
+                });
                 return output.show(json, || tally.describe(&folder));
             }
             Self::Demand { id, low_water } => return demand(api, id, low_water, output).await,
@@ -200,8 +203,8 @@ async fn messages(api: &Api, batch_id: i64, limit: Limit, output: Output) -> any
 fn row(batch: &Batch) -> serde_json::Value {
     let Progress { total, done, failed, .. } = batch.progress.unwrap_or_default();
     json!({
-        "id": batch.id, "name": batch.name, "app": batch.app, "owner": batch.owner, "state": report::state(batch), "total": total,
-        "done": done, "failed": failed, "created": batch.create_time.unwrap_or_default().to_string(),
+        "id": batch.id, "name": batch.name, "app": batch.app, "owner": batch.owner, "state": report::state(batch),
+        "total": total, "done": done, "failed": failed, "created": batch.create_time.unwrap_or_default().to_string(),
     })
 }
 
@@ -269,7 +272,10 @@ async fn logs(api: &Api, batch_id: i64, job: String, failed_only: bool, output: 
 pub fn copy_json(
     JobCopy { job, host_id, outcome, cpu_seconds, stderr, result_id, remark, .. }: &JobCopy,
 ) -> serde_json::Value {
-    json!({"job": job, "result": result_id, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds, "stderr": stderr, "remark": remark})
+    json!({
+        "job": job, "result": result_id, "host": host_id, "outcome": outcome, "cpu_seconds": cpu_seconds,
+        "stderr": stderr, "remark": remark,
+    })
 }
 
 pub fn copy_text(JobCopy { job, host_id, outcome, stderr, result_id, remark, .. }: &JobCopy) -> String {

@@ -51,7 +51,9 @@ fn host(
     ExplainHostResponse { request_time, obstacles, versions, batches }: ExplainHostResponse,
     output: Output,
 ) -> anyhow::Result<()> {
-    let row = |HostRuling { app, subject, passed, rule }| json!({"app": app, "subject": subject, "passed": passed, "rule": rule});
+    let row = |HostRuling { app, subject, passed, rule }| {
+        json!({"app": app, "subject": subject, "passed": passed, "rule": rule})
+    };
     let [versions, batches] = [versions, batches].map(|rulings| Vec::<Value>::from_iter(rulings.into_iter().map(row)));
     let asked = request_time.map(|time| time.to_string());
     output.show(json!({"asked": asked, "obstacles": obstacles, "versions": versions, "batches": batches}), || {

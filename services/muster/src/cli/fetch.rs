@@ -101,7 +101,8 @@ pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> 
                     let path = target.path.display();
                     ensure!(
                         overwrite,
-                        "{path} has other content. Run `muster batch fetch {batch_id}` with another --out, or with --overwrite"
+                        "{path} has other content. Run `muster batch fetch {batch_id}` with another --out, or with \
+                         --overwrite"
                     );
                 }
                 let name = target.output.name.clone();

@@ -106,15 +106,14 @@ async fn link(api: &Api, volunteer_id: i32, output: Output) -> anyhow::Result<()
 
 impl TeamCommand {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let row = |Team { id, name, members, credit, recent_credit }| json!({"id": id, "name": name, "members": members, "credit": credit, "daily": per_day(recent_credit)});
+        let row = |Team { id, name, members, credit, recent_credit }| {
+            json!({"id": id, "name": name, "members": members, "credit": credit, "daily": per_day(recent_credit)})
+        };
         match self {
-            Self::Add { name } => output.row(row(api
-                .fleet()
-                .create_team(CreateTeamRequest { name })
-                .await?
-                .into_inner()
-                .team
-                .unwrap_or_default())),
+            Self::Add { name } => {
+                let created = api.fleet().create_team(CreateTeamRequest { name }).await?.into_inner();
+                output.row(row(created.team.unwrap_or_default()))
+            }
             Self::List(limit) => {
                 output.table(list!(api.fleet(), list_teams, ListTeamsRequest, teams, limit).into_iter().map(row))
             }
@@ -128,7 +127,7 @@ pub fn per_day(recent_credit: f64) -> f64 {
 
 fn account_json(Volunteer { id, name, email, credit, recent_credit, beta, banned, pool, team_id }: Volunteer) -> Value {
     json!({
-        "id": id, "name": name, "email": email, "credit": credit, "daily": per_day(recent_credit), "beta": beta, "banned": banned,
-        "pool": pool, "team": team_id,
+        "id": id, "name": name, "email": email, "credit": credit, "daily": per_day(recent_credit), "beta": beta,
+        "banned": banned, "pool": pool, "team": team_id,
     })
 }

@@ -126,6 +126,7 @@ fn host_json(host: Host) -> Value {
     json!({
         "id": host.id, "account": host.volunteer_id, "name": host.name, "platforms": host.platforms, "cpus": host.cpus,
         "memory_mib": host.memory_bytes >> 20, "contacted": host.contact_time.unwrap_or_default().to_string(),
-        "credit": host.credit, "daily": per_day(host.recent_credit), "banned": host.banned, "pool": host.pool, "venue": host.venue,
+        "credit": host.credit, "daily": per_day(host.recent_credit), "banned": host.banned, "pool": host.pool,
+        "venue": host.venue,
     })
 }

@@ -153,16 +153,9 @@ async fn apply(api: &Api, plan: &Plan, policy: Policy) -> anyhow::Result<()> {
             .await
             .context("the policy is refused")?;
     }
-    upload_missing(
-        api,
-        &Vec::from_iter(
-            versions
-                .iter()
-                .flat_map(|planned| &planned.files)
-                .map(|file| LocalFile { path: file.path.clone(), digest: file.digest }),
-        ),
-    )
-    .await?;
+    let files = versions.iter().flat_map(|planned| &planned.files);
+    let files = Vec::from_iter(files.map(|file| LocalFile { path: file.path.clone(), digest: file.digest }));
+    upload_missing(api, &files).await?;
 
     put_apps(api, plan).await?;
     if !plan.policy.is_empty() {
@@ -185,14 +178,18 @@ async fn apply(api: &Api, plan: &Plan, policy: Policy) -> anyhow::Result<()> {
 fn app_json(app: &App) -> Value {
     let (needs, rules) = (app.resources.unwrap_or_default(), app.replication.unwrap_or_default());
     json!({
-        "inputs": app.inputs, "outputs": app::outputs_json(app), "args": app.args, "fpops": needs.fpops, "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes,
-        "deadline_seconds": app.deadline.map(|deadline| deadline.seconds), "quorum": rules.quorum, "copies": rules.copies, "validation": app.validation,
+        "inputs": app.inputs, "outputs": app::outputs_json(app), "args": app.args, "fpops": needs.fpops,
+        "memory_bytes": needs.memory_bytes, "disk_bytes": needs.disk_bytes,
+        "deadline_seconds": app.deadline.map(|deadline| deadline.seconds), "quorum": rules.quorum,
+        "copies": rules.copies, "validation": app.validation,
     })
 }
 
 fn show(plan: &Plan, policy: &Policy, dry_run: bool, output: Output) -> anyhow::Result<()> {
     let apps = Value::from_iter(plan.apps.iter().map(|(name, template)| (name.clone(), app_json(&template.app))));
-    let json = json!({"applied": !dry_run, "apps": apps, "versions": plan.versions.len(), "policy": policy, "findings": plan.findings});
+    let json = json!({
+        "applied": !dry_run, "apps": apps, "versions": plan.versions.len(), "policy": policy, "findings": plan.findings,
+    });
     output.show(json, || {
         let mut text = String::new();
         for (heading, wanted) in

@@ -17,17 +17,14 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let row = |NewsItem { id, title, text, post_time }| json!({"id": id, "posted": post_time.unwrap_or_default().to_string(), "title": title, "text": text});
+        let row = |NewsItem { id, title, text, post_time }| {
+            json!({"id": id, "posted": post_time.unwrap_or_default().to_string(), "title": title, "text": text})
+        };
         match self {
             Self::Add { title, text } => {
                 let item = Some(NewsItem { title, text, ..NewsItem::default() });
-                output.row(row(api
-                    .project()
-                    .post_news(PostNewsRequest { item })
-                    .await?
-                    .into_inner()
-                    .item
-                    .unwrap_or_default()))
+                let posted = api.project().post_news(PostNewsRequest { item }).await?.into_inner();
+                output.row(row(posted.item.unwrap_or_default()))
             }
             Self::List => {
                 output.table(api.project().list_news(ListNewsRequest {}).await?.into_inner().items.into_iter().map(row))

@@ -21,7 +21,8 @@ macro_rules! list {
     ($client:expr, $method:ident, $request:ident $({ $($field:ident),* })?, $items:ident, $limit:expr) => {{
         let (mut items, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page = $client.$method($request { page_size: 1000, page_token, $($($field: $field.clone()),*)? }).await?.into_inner();
+            let request = $request { page_size: 1000, page_token, $($($field: $field.clone()),*)? };
+            let page = $client.$method(request).await?.into_inner();
             items.extend(page.$items);
             page_token = page.next_page_token;
             if items.len() > $limit.limit {

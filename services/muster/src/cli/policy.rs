@@ -52,7 +52,9 @@ impl Command {
                 output.show(json!({"file": file}), || file.trim_end().into())
             }
             Self::Classes => {
-                let row = |(name, fields): (String, String)| json!({"name": name, "fields": serde_json::from_str::<Value>(&fields).unwrap_or_default()});
+                let row = |(name, fields): (String, String)| {
+                    json!({"name": name, "fields": serde_json::from_str::<Value>(&fields).unwrap_or_default()})
+                };
                 output.table(BTreeMap::from_iter(current().await?.plan_classes).into_iter().map(row))
             }
             Self::Hosts { plan_class, file, limit } => {
@@ -65,7 +67,9 @@ impl Command {
                     limit
                 );
                 hosts.sort_by_key(|(id, _)| *id);
-                output.table(hosts.into_iter().map(|(id, ruling)| json!({"id": id, "name": ruling.subject, "matches": ruling.passed, "rule": ruling.rule})))
+                output.table(hosts.into_iter().map(|(id, ruling)| {
+                    json!({"id": id, "name": ruling.subject, "matches": ruling.passed, "rule": ruling.rule})
+                }))
             }
         }
     }

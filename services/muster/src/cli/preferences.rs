@@ -79,12 +79,12 @@ impl Command {
             venues.extend(preferences.map(|new| (self.venue, new)));
         }
         output.table(venues.into_iter().map(|(venue, chosen)| {
-let keywords = chosen.keywords.unwrap_or_default();
+            let keywords = chosen.keywords.unwrap_or_default();
             json!({
-                "venue": venue, "resource_share": chosen.resource_share, "apps": chosen.apps, "other_apps": chosen.other_apps,
-                "refuse": chosen.refused_processors, "max_tasks": chosen.max_tasks, "max_cpus": chosen.max_cpus,
-                "yes": keywords.yes, "no": keywords.no, "values": chosen.values,
+                "venue": venue, "resource_share": chosen.resource_share, "apps": chosen.apps,
+                "other_apps": chosen.other_apps, "refuse": chosen.refused_processors, "max_tasks": chosen.max_tasks,
+                "max_cpus": chosen.max_cpus, "yes": keywords.yes, "no": keywords.no, "values": chosen.values,
             })
-}))
+        }))
     }
 }

@@ -86,7 +86,8 @@ impl Build {
             }
             None => {
                 eprintln!(
-                    "There is no launcher for {platform}, so the program must use BOINC's library (see --boinc-aware and --launcher)."
+                    "There is no launcher for {platform}, so the program must use BOINC's library (see --boinc-aware \
+                     and --launcher)."
                 );
                 None
             }

@@ -81,14 +81,15 @@ fn queue_json(queue: &QueueReport) -> Value {
     let ledger = |report: &LedgerReport| {
         let LedgerReport { ledger, guarantee, maximum, used, reserved, tasks, headroom, used_by_submitter } = report;
         let figures = json!({
-            "guarantee": guarantee, "maximum": maximum, "used": used, "reserved": reserved, "tasks": tasks, "headroom": headroom,
-            "submitters": BTreeMap::from_iter(used_by_submitter),
+            "guarantee": guarantee, "maximum": maximum, "used": used, "reserved": reserved, "tasks": tasks,
+            "headroom": headroom, "submitters": BTreeMap::from_iter(used_by_submitter),
         });
         (ledger.clone(), figures)
     };
     json!({
-        "path": queue.path, "state": word(queue.state().as_str_name()), "capacity": queue.capacity, "order": queue.order,
-        "min_user_limit_percent": queue.min_user_limit_percent, "user_limit_factor": queue.user_limit_factor,
+        "path": queue.path, "state": word(queue.state().as_str_name()), "capacity": queue.capacity,
+        "order": queue.order, "min_user_limit_percent": queue.min_user_limit_percent,
+        "user_limit_factor": queue.user_limit_factor,
         "batches": {"waiting": queue.waiting_batches, "initializing": queue.initializing_batches, "running": queue.running_batches},
         "submitters": queue.submitters, "ledgers": Value::from_iter(queue.ledgers.iter().map(ledger)),
     })
@@ -110,11 +111,14 @@ fn draw(queues: &[QueueReport]) -> String {
             .filter(|(_, figure, _)| *figure > 0.0)
             .map(|(name, figure, unit)| format!("{name}{figure}{unit}"));
         json!({
-            "queue": format!("{}{name}", "  ".repeat(queue.path.matches('.').count())), "state": word(queue.state().as_str_name()),
-            "capacity": queue.capacity, "guarantee": report.guarantee, "maximum": report.maximum.map_or("-".into(), |slots| slots.to_string()),
-            "used": percent(report.used, report.guarantee), "reserved": report.reserved, "tasks": report.tasks, "headroom": report.headroom,
+            "queue": format!("{}{name}", "  ".repeat(queue.path.matches('.').count())),
+            "state": word(queue.state().as_str_name()), "capacity": queue.capacity, "guarantee": report.guarantee,
+            "maximum": report.maximum.map_or("-".into(), |slots| slots.to_string()),
+            "used": percent(report.used, report.guarantee), "reserved": report.reserved, "tasks": report.tasks,
+            "headroom": report.headroom,
             "wait/init/run": format!("{}/{}/{}", queue.waiting_batches, queue.initializing_batches, queue.running_batches),
-            "users": queue.submitters, "rules": Vec::from_iter(limits.chain([queue.order.clone()]).filter(|rule| !rule.is_empty())),
+            "users": queue.submitters,
+            "rules": Vec::from_iter(limits.chain([queue.order.clone()]).filter(|rule| !rule.is_empty())),
             "held by": Vec::from_iter(holders),
         })
     };

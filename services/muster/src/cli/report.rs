@@ -49,15 +49,20 @@ pub fn failure_text(FailureGroup { cause, copies, sample_job, sample_stderr }: &
 /// Obstacles go to standard error, where a person sees them even when a script takes the rest.
 pub fn show(batch: &Batch, output: Output) -> anyhow::Result<()> {
     let (progress, diagnosis) = (batch.progress.unwrap_or_default(), batch.diagnosis.clone().unwrap_or_default());
-    let failure = |group: &FailureGroup| json!({"cause": group.cause, "copies": group.copies, "sample_job": group.sample_job, "sample_stderr": group.sample_stderr});
+    let failure = |group: &FailureGroup| {
+        json!({
+            "cause": group.cause, "copies": group.copies, "sample_job": group.sample_job,
+            "sample_stderr": group.sample_stderr,
+        })
+    };
     let json = json!({
-        "id": batch.id, "name": batch.name, "owner": batch.owner, "app": batch.app, "version": batch.version, "queue": batch.queue, "pool": batch.pool,
-        "target": target(batch.target),
-        "state": state(batch), "open": batch.open, "priority": batch.priority,
-        "deadline_seconds": batch.deadline.unwrap_or_default().seconds, "created": batch.create_time.unwrap_or_default().to_string(),
-        "workunits": workunits_json(&progress), "running_copies": progress.running_copies, "credit": {"total": progress.credit},
-        "estimated_finish": diagnosis.estimated_finish_time.map(|time| time.to_string()), "obstacles": diagnosis.obstacles,
-        "failures": Vec::from_iter(diagnosis.failures.iter().map(failure)),
+        "id": batch.id, "name": batch.name, "owner": batch.owner, "app": batch.app, "version": batch.version,
+        "queue": batch.queue, "pool": batch.pool, "target": target(batch.target), "state": state(batch),
+        "open": batch.open, "priority": batch.priority, "deadline_seconds": batch.deadline.unwrap_or_default().seconds,
+        "created": batch.create_time.unwrap_or_default().to_string(), "workunits": workunits_json(&progress),
+        "running_copies": progress.running_copies, "credit": {"total": progress.credit},
+        "estimated_finish": diagnosis.estimated_finish_time.map(|time| time.to_string()),
+        "obstacles": diagnosis.obstacles, "failures": Vec::from_iter(diagnosis.failures.iter().map(failure)),
     });
     let Batch { id, name, app, queue, owner, priority, .. } = batch;
     let mut text = format!("batch    {id} {name}").trim_end().to_owned();

@@ -179,7 +179,7 @@ fn print_jobs(source: Source, inputs: &[String]) -> anyhow::Result<()> {
     let mut out = std::io::BufWriter::new(std::io::stdout());
     for draft in source.drafts(inputs, 0)? {
         let Draft { name, args, inputs, resources, traits } = draft?;
-        let needs = resources.map(|Resources { fpops, memory_bytes, disk_bytes, .. }| {
+        let needs = resources.map(|Resources { fpops, memory_bytes, disk_bytes }| {
             json!({"fpops": fpops, "memory_bytes": memory_bytes, "disk_bytes": disk_bytes})
         });
         let mut job = json!({"name": name, "args": args, "inputs": inputs, "overrides": needs});

@@ -64,7 +64,10 @@ pub struct Flags {
 
 impl Flags {
     pub fn over(self, file: Self) -> Self {
-        overlay!(self, file; validator, ignore_gzip_headers, tolerance, absolute_tolerance, substring, reject_if_present, check_script, compare_script, validator_server, validator_timeout, check_failures)
+        overlay!(self, file;
+            validator, ignore_gzip_headers, tolerance, absolute_tolerance, substring, reject_if_present, check_script,
+            compare_script, validator_server, validator_timeout, check_failures
+        )
     }
 
     /// `None` if no flag is given.
@@ -148,7 +151,12 @@ impl Command {
 
         let quality =
             |finding: &Finding| ["good", "suspicious", "bad", "a fault of its host"][finding.quality() as usize];
-        let json = |finding: &Finding| json!({"quality": quality(finding), "outlier": finding.runtime_outlier, "credit": finding.credit, "remark": finding.remark});
+        let json = |finding: &Finding| {
+            json!({
+                "quality": quality(finding), "outlier": finding.runtime_outlier, "credit": finding.credit,
+                "remark": finding.remark,
+            })
+        };
         options.output().show(json!({"copies": findings.each_ref().map(json), "agree": agree}), || {
             let lines = paths.iter().zip(&findings).map(|(path, finding)| {
                 let notes = [

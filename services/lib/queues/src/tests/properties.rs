@@ -58,13 +58,20 @@ proptest! {
                 for job in world.jobs.iter().filter(|job| job.left > 0 && job.width <= free) {
                     let leaf = tree.leaf(&job.queue).unwrap();
                     let is_full = |at: usize| {
-                        let under = world.jobs.iter().filter(|other| tree.lineage(tree.leaf(&other.queue).unwrap()).any(|above| above == at));
-                        let used: i64 = under.map(|other| (other.held + i64::from(other.reserved && !std::ptr::eq(other, job))) * i64::from(other.width)).sum();
-                        running.shares[at].ceiling.is_some_and(|ceiling| used as u64 + u64::from(job.width) > ceiling.slots && (used > 0 || ceiling.closed))
+                        let is_under = |other: &&Job| tree.lineage(tree.leaf(&other.queue).unwrap()).any(|up| up == at);
+                        let tasks = |other: &Job| other.held + i64::from(other.reserved && !std::ptr::eq(other, job));
+                        let under = world.jobs.iter().filter(is_under);
+                        let used: i64 = under.map(|other| tasks(other) * i64::from(other.width)).sum();
+                        running.shares[at].ceiling.is_some_and(|ceiling| {
+                            used as u64 + u64::from(job.width) > ceiling.slots && (used > 0 || ceiling.closed)
+                        })
                     };
                     let spec = &tree.queues[leaf].spec;
-                    let holds = |other: &Job| (other.user, &other.queue) == (job.user, &job.queue) && (other.held > 0 || other.reserved);
-                    let user_limited = spec.min_user_limit_percent.or(spec.user_limit_factor).is_some() && world.jobs.iter().any(holds);
+                    let holds = |other: &Job| {
+                        (other.user, &other.queue) == (job.user, &job.queue) && (other.held > 0 || other.reserved)
+                    };
+                    let user_limited =
+                        spec.min_user_limit_percent.or(spec.user_limit_factor).is_some() && world.jobs.iter().any(holds);
                     prop_assert!(user_limited || tree.lineage(leaf).any(is_full), "{job:?} was refused");
                 }
             }

@@ -55,7 +55,9 @@ impl Database {
     pub async fn run(self, options: &Options, dry_run: bool) -> anyhow::Result<()> {
         let mut database =
             MySqlConnection::connect(self.url.expose()).await.context("cannot reach BOINC's database")?;
-        database.execute("SET SESSION net_write_timeout = 600; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").await?;
+        let snapshot = "SET SESSION net_write_timeout = 600; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+            START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        database.execute(snapshot).await?;
         let (sender, mut messages) = mpsc::channel(2);
         let mut reader = Reader {
             database,
@@ -206,7 +208,12 @@ impl Reader {
             .await?;
         }
         self.states = states;
-        self.notes.extend((private > 0).then(|| format!("{private} accounts have not agreed to the export of statistics, and are not named on pages or exported: see --assume-consent")));
+        if private > 0 {
+            self.notes.push(format!(
+                "{private} accounts have not agreed to the export of statistics, and are not named on pages or \
+                 exported: see --assume-consent"
+            ));
+        }
         self.notes.extend(garbled.first().map(|id| {
             format!(
                 "The preferences of {} accounts cannot be read, such as those of {id}: they have the defaults",

@@ -7,23 +7,33 @@ use sqlx::{Row, mysql::MySqlRow};
 
 /// Selects a row's id, age and credit, and then `rest`. Types differ from release to release, so numbers are cast.
 macro_rules! earners {
-    ($rest:literal) => { concat!("SELECT id + 0e0, create_time + 0e0, greatest(total_credit, 0) + 0e0, greatest(expavg_credit, 0) + 0e0, expavg_time + 0e0, ", $rest) };
+    ($rest:literal) => {
+        concat!(
+            "SELECT id + 0e0, create_time + 0e0, greatest(total_credit, 0) + 0e0, greatest(expavg_credit, 0) + 0e0, ",
+            "expavg_time + 0e0, ",
+            $rest
+        )
+    };
 }
 
 pub const TEAMS: &str = earners!("name, description, userid + 0e0, joinable + 0e0 FROM team");
 /// The consent to be selected follows.
 pub const USERS: &str = earners!(
-    "name, email_addr, passwd_hash, authenticator, cross_project_id, country, url, teamid + 0e0, show_hosts + 0e0, project_prefs, "
+    "name, email_addr, passwd_hash, authenticator, cross_project_id, country, url, teamid + 0e0, show_hosts + 0e0, \
+     project_prefs, "
 );
 /// A host that has been merged into another has no user.
 pub const HOSTS: &str = earners!(
-    "userid + 0e0, host_cpid, rpc_seqno + 0e0, rpc_time + 0e0, venue, max_results_day + 0e0, domain_name, os_name, os_version, p_vendor, p_model, \
-    p_ncpus + 0e0, p_fpops + 0e0, m_nbytes + 0e0 FROM host WHERE userid > 0 ORDER BY id"
+    "userid + 0e0, host_cpid, rpc_seqno + 0e0, rpc_time + 0e0, venue, max_results_day + 0e0, domain_name, os_name, \
+     os_version, p_vendor, p_model, p_ncpus + 0e0, p_fpops + 0e0, m_nbytes + 0e0 \
+     FROM host WHERE userid > 0 ORDER BY id"
 );
-pub const VERSIONS: &str = "SELECT v.id + 0e0, app.name, version_num + 0e0, platform.name, plan_class, pfc_n + 0e0, pfc_avg + 0e0, (v.deprecated OR app.deprecated) + 0e0, v.beta + 0e0 \
+pub const VERSIONS: &str = "SELECT v.id + 0e0, app.name, version_num + 0e0, platform.name, plan_class, pfc_n + 0e0, \
+    pfc_avg + 0e0, (v.deprecated OR app.deprecated) + 0e0, v.beta + 0e0 \
     FROM app_version v JOIN app ON app.id = appid JOIN platform ON platform.id = platformid";
-pub const STANDINGS: &str = "SELECT host_id + 0e0, app_version_id + 0e0, max_jobs_per_day + 0e0, consecutive_valid + 0e0, pfc_n + 0e0, pfc_avg + 0e0, 0e0, \
-    et_n + 0e0, et_avg + 0e0, et_var + 0e0, turnaround_n + 0e0, turnaround_avg + 0e0, turnaround_var + 0e0 FROM host_app_version";
+pub const STANDINGS: &str = "SELECT host_id + 0e0, app_version_id + 0e0, max_jobs_per_day + 0e0, \
+    consecutive_valid + 0e0, pfc_n + 0e0, pfc_avg + 0e0, 0e0, et_n + 0e0, et_avg + 0e0, et_var + 0e0, \
+    turnaround_n + 0e0, turnaround_avg + 0e0, turnaround_var + 0e0 FROM host_app_version";
 pub const DELETIONS: &str = "SELECT 0e0, userid + 0e0, public_cross_project_id, create_time + 0e0 FROM user_deleted \
     UNION ALL SELECT 1e0, hostid + 0e0, public_cross_project_id, create_time + 0e0 FROM host_deleted";
 
@@ -66,14 +76,21 @@ impl Columns {
 /// A record that begins as `earners!` selects, and goes on with these fields.
 macro_rules! earner {
     ($kind:ident, $row:ident, { $($field:ident: $value:expr),* $(,)? }) => {
-        $kind { id: $row.id()?, create_time: $row.number()?, credit: $row.number()?, recent_credit: $row.number()?, recent_time: $row.number()?, $($field: $value,)* }
+        $kind {
+            id: $row.id()?, create_time: $row.number()?,
+            credit: $row.number()?, recent_credit: $row.number()?, recent_time: $row.number()?,
+            $($field: $value,)*
+        }
     };
 }
 
 pub fn team(mut row: Columns) -> sqlx::Result<ImportedTeam> {
-    Ok(
-        earner!(ImportedTeam, row, { name: row.text()?, description: row.text()?, founder_id: row.id()?, is_open: row.flag()? }),
-    )
+    Ok(earner!(ImportedTeam, row, {
+        name: row.text()?,
+        description: row.text()?,
+        founder_id: row.id()?,
+        is_open: row.flag()?,
+    }))
 }
 
 /// Also says whether its preferences could be read.
@@ -137,14 +154,12 @@ pub fn version(mut row: Columns) -> sqlx::Result<(ImportedVersion, VersionState)
         samples: row.number()?,
         work_ratio: row.number()?,
     };
-    Ok((
-        version,
-        match (row.flag()?, row.flag()?) {
-            (true, _) => VersionState::Deprecated,
-            (_, true) => VersionState::Beta,
-            _ => VersionState::Active,
-        },
-    ))
+    let state = match (row.flag()?, row.flag()?) {
+        (true, _) => VersionState::Deprecated,
+        (_, true) => VersionState::Beta,
+        _ => VersionState::Active,
+    };
+    Ok((version, state))
 }
 
 pub fn standing(mut row: Columns) -> sqlx::Result<ImportedStanding> {
