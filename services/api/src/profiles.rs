@@ -112,9 +112,7 @@ impl Api {
             .chain(edit.host_venues.values())
             .filter(|venue| !venue.is_empty())
             .try_for_each(|venue| check_name("venue", venue))?;
-        if account.preferences.keys().chain(edit.preferences.keys()).collect::<HashSet<_>>().len()
-            > MAX_VENUES
-        {
+        if account.preferences.keys().chain(edit.preferences.keys()).collect::<HashSet<_>>().len() > MAX_VENUES {
             return Err(invalid("preferences", format!("an account may have {MAX_VENUES} venues")));
         }
         if !self.store.owns_hosts(account.id, &Vec::from_iter(edit.host_venues.keys().copied())).await? {

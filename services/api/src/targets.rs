@@ -5,7 +5,10 @@ use muster_model::{
     Target, Traits,
 };
 use muster_proto::{Job, JobTraits, Placement, TransferFileRequest, TransferKind};
-use muster_store::{batches::Batch, loading::{Append, NewBatch}};
+use muster_store::{
+    batches::Batch,
+    loading::{Append, NewBatch},
+};
 use tonic::{Code, Status};
 
 use crate::{

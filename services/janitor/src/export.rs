@@ -54,9 +54,7 @@ impl Janitor {
             ("nhosts_deleted_total", deleted_hosts),
         ];
         let apps = view.apps.iter().filter(|app| app.id != AppId::TRANSFERS).map(|app| &*app.name);
-        self.files
-            .put(&export_key(&time, "tables.xml"), statistics::tables(now, &counts, credit, apps).into())
-            .await?;
+        self.files.put(&export_key(&time, "tables.xml"), statistics::tables(now, &counts, credit, apps).into()).await?;
 
         self.files.put(LATEST_EXPORT, time.clone().into()).await?;
         self.store.end_export().await?;
@@ -102,7 +100,9 @@ impl Janitor {
                     ..Profile::default()
                 }))
             })),
-            Table::Teams => Vec::from_iter(store.export_teams(after).await?.into_iter().map(|row| Record::Team(row.shown(now)))),
+            Table::Teams => {
+                Vec::from_iter(store.export_teams(after).await?.into_iter().map(|row| Record::Team(row.shown(now))))
+            }
             Table::Hosts => Vec::from_iter(store.export_hosts(after).await?.into_iter().map(|row| {
                 Record::Host(Box::new(statistics::Host {
                     id: row.id.0,

@@ -78,7 +78,8 @@ impl Examiner<'_> {
     async fn compare_files(&self, first: &LocalCopy, second: &LocalCopy) -> Result<bool, Setback> {
         let is_checked =
             |(name, _): &&(String, _)| self.outputs.iter().all(|output| output.name != *name || !output.unchecked);
-        let [first, second] = [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().filter(is_checked).cloned()));
+        let [first, second] =
+            [first, second].map(|copy| Vec::from_iter(copy.outputs.iter().filter(is_checked).cloned()));
         let validation = self.validation.clone();
         if !first.iter().map(|(name, _)| name).eq(second.iter().map(|(name, _)| name)) {
             return Ok(false);

@@ -48,9 +48,12 @@ impl Plan {
             let name = name_of(&path);
             match template_app(&name).filter(|app| self.apps.contains_key(*app)) {
                 Some(app) => self.add_template(&path, app)?,
-                None => self.report_file(&path, Verdict::Attention,
+                None => self.report_file(
+                    &path,
+                    Verdict::Attention,
                     "It is no app's own template. `create-work` can name it, and `import template --app` can make it \
-                     one's"),
+                     one's",
+                ),
             }
         }
         for (app, template) in

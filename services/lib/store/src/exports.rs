@@ -83,13 +83,11 @@ impl Store {
     }
 
     pub async fn export_deletions(&self, earner: Earner, after: i32) -> Result<Vec<(i32, String)>> {
-        self.all(
-            query_as("SELECT id, cpid FROM deletion WHERE earner = $1 AND id > $2 ORDER BY id LIMIT $3")
-                .bind(earner)
-                .bind(after)
-                .bind(ROWS_PER_PAGE),
-        )
-        .await
+        let statement = query_as("SELECT id, cpid FROM deletion WHERE earner = $1 AND id > $2 ORDER BY id LIMIT $3")
+            .bind(earner)
+            .bind(after)
+            .bind(ROWS_PER_PAGE);
+        self.all(statement).await
     }
 
     /// How many have credit and how much, whether they are public or not; and how many have been deleted lately.

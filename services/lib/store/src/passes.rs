@@ -33,12 +33,8 @@ impl Store {
                 DELETE FROM pass WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM pass WHERE expires_at < now() FOR UPDATE SKIP LOCKED))
             )
             INSERT INTO pass VALUES ($1, $2, $3, now() + $4 * interval '1 second') RETURNING true";
-        self.recorded::<(bool,)>(
-            change,
-            query_as(sql).bind(sha256).bind(purpose).bind(volunteer).bind(lifetime.as_secs_f64()),
-        )
-        .await
-        .map(drop)
+        let statement = query_as(sql).bind(sha256).bind(purpose).bind(volunteer).bind(lifetime.as_secs_f64());
+        self.recorded::<(bool,)>(change, statement).await.map(drop)
     }
 
     pub async fn end_pass(&self, sha256: &Sha256) -> Result<()> {

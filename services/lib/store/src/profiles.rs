@@ -100,19 +100,15 @@ impl Store {
             )
             SELECT id FROM added";
         let NewAccount { email, name, password, account_key, accepts_terms, is_public, invitation } = new;
-        Ok(self
-            .column(
-                query_as(sql)
-                    .bind(email)
-                    .bind(name)
-                    .bind(password)
-                    .bind(account_key)
-                    .bind(accepts_terms)
-                    .bind(is_public)
-                    .bind(invitation),
-            )
-            .await?
-            .pop())
+        let statement = query_as(sql)
+            .bind(email)
+            .bind(name)
+            .bind(password)
+            .bind(account_key)
+            .bind(accepts_terms)
+            .bind(is_public)
+            .bind(invitation);
+        Ok(self.column(statement).await?.pop())
     }
 
     pub async fn profile(&self, who: Who<'_>) -> Result<Option<Profile>> {
@@ -186,20 +182,15 @@ impl Store {
                 DELETE FROM pass WHERE volunteer_id = (SELECT id FROM changed) AND sha256 IS DISTINCT FROM $5
             )
             SELECT true FROM changed";
-        Ok(self
-            .optional::<(bool,)>(
-                query_as(sql).bind(id).bind(new.email).bind(new.password).bind(new.account_key).bind(kept),
-            )
-            .await?
-            .is_some())
+        let statement = query_as(sql).bind(id).bind(new.email).bind(new.password).bind(new.account_key).bind(kept);
+        Ok(self.optional::<(bool,)>(statement).await?.is_some())
     }
 
     /// Stores a better hash of the same password, unless that has changed meanwhile.
     pub async fn rehash(&self, id: VolunteerId, old: &str, new: &str) -> Result<()> {
-        self.execute(
-            query_as("UPDATE volunteer SET password = $3 WHERE id = $1 AND password = $2").bind(id).bind(old).bind(new),
-        )
-        .await
+        let statement =
+            query_as("UPDATE volunteer SET password = $3 WHERE id = $1 AND password = $2").bind(id).bind(old).bind(new);
+        self.execute(statement).await
     }
 
     /// Says whether there was such an account.

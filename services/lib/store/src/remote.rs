@@ -22,10 +22,9 @@ pub struct RemoteJob {
 
 impl Store {
     pub async fn seal_token(&self, id: TokenId, sealed: &[u8]) -> Result<()> {
-        self.execute(
-            query_as("UPDATE token SET sealed = $2 WHERE id = $1 AND sealed IS DISTINCT FROM $2").bind(id).bind(sealed),
-        )
-        .await
+        let statement =
+            query_as("UPDATE token SET sealed = $2 WHERE id = $1 AND sealed IS DISTINCT FROM $2").bind(id).bind(sealed);
+        self.execute(statement).await
     }
 
     /// Those of a batch's owner that are still good.
@@ -63,10 +62,9 @@ impl Store {
 
     /// The batch and number of a workunit's job.
     pub async fn job_of(&self, workunit: WorkunitId) -> Result<Option<(BatchId, i64)>> {
-        self.optional(
-            query_as("SELECT batch_id, number FROM workunit WHERE id = $1 AND number IS NOT NULL").bind(workunit),
-        )
-        .await
+        let statement =
+            query_as("SELECT batch_id, number FROM workunit WHERE id = $1 AND number IS NOT NULL").bind(workunit);
+        self.optional(statement).await
     }
 
     /// Says whether the batch was still open and empty.
@@ -79,22 +77,17 @@ impl Store {
     ) -> Result<bool> {
         let sql = "UPDATE batch SET (settings, pinned_version, priority) = ($2, $3, $4)
             WHERE id = $1 AND open AND total = 0 RETURNING true";
-        Ok(self
-            .optional::<(bool,)>(
-                query_as(sql).bind(id).bind(Json(settings)).bind(version.map(u32::cast_signed)).bind(priority),
-            )
-            .await?
-            .is_some())
+        let statement = query_as(sql).bind(id).bind(Json(settings)).bind(version.map(u32::cast_signed)).bind(priority);
+        Ok(self.optional::<(bool,)>(statement).await?.is_some())
     }
 
     /// `expiry` is a Unix time, or 0 for never.
     pub async fn set_expiry(&self, id: BatchId, expiry: f64) -> Result<()> {
-        self.execute(
+        let statement =
             query_as("UPDATE batch SET expires_at = to_timestamp(nullif(least($2, 1e11), 0)) WHERE id = $1")
                 .bind(id)
-                .bind(expiry),
-        )
-        .await
+                .bind(expiry);
+        self.execute(statement).await
     }
 
     /// When a batch ended and when it expires, as Unix times or 0.
@@ -105,7 +98,8 @@ impl Store {
 
     /// Of its canonical copies.
     pub async fn cpu_seconds(&self, id: BatchId) -> Result<f64> {
-        let sql = "SELECT coalesce(sum((SELECT cpu_seconds::double precision FROM result WHERE id = canonical_result_id)), 0)
+        let sql =
+            "SELECT coalesce(sum((SELECT cpu_seconds::double precision FROM result WHERE id = canonical_result_id)), 0)
             FROM workunit WHERE batch_id = $1";
         Ok(self.one::<(f64,)>(query_as(sql).bind(id)).await?.0)
     }

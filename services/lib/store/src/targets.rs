@@ -3,7 +3,12 @@
 use muster_model::{Affinity, BatchId, Holder, HostId, LaneId, Needs, Target, Track, Traits, WorkunitId};
 use sqlx::{query_as, types::Json};
 
-use crate::{Result, Store, changes::Change, each, loading::{Append, NewJob}};
+use crate::{
+    Result, Store,
+    changes::Change,
+    each,
+    loading::{Append, NewJob},
+};
 
 /// Who falls under a target.
 #[derive(sqlx::FromRow)]
@@ -91,12 +96,8 @@ impl Store {
     ) -> Result<()> {
         let sql = "UPDATE workunit SET lane_id = $3, affinity = $4, track = 0, generation = generation + 1
             WHERE batch_id = $1 AND number = $2 RETURNING id";
-        self.recorded::<(WorkunitId,)>(
-            change,
-            query_as(sql).bind(batch).bind(number).bind(lane).bind(Affinity::from(target)),
-        )
-        .await
-        .map(drop)
+        let statement = query_as(sql).bind(batch).bind(number).bind(lane).bind(Affinity::from(target));
+        self.recorded::<(WorkunitId,)>(change, statement).await.map(drop)
     }
 
     pub async fn set_template(&self, batch: BatchId, job: &NewJob) -> Result<()> {

@@ -109,11 +109,8 @@ impl Store {
             WHERE id = $1 AND deleted_at IS NULL RETURNING",
             volunteer_columns!()
         );
-        self.recorded(
-            change,
-            query_as(sql).bind(id).bind(marks.beta).bind(marks.banned).bind(marks.pool).bind(marks.team),
-        )
-        .await
+        let statement = query_as(sql).bind(id).bind(marks.beta).bind(marks.banned).bind(marks.pool).bind(marks.team);
+        self.recorded(change, statement).await
     }
 
     pub async fn hosts(&self, page: Page) -> Result<Vec<Host>> {

@@ -47,14 +47,16 @@ fn batch(ExplainBatchResponse { obstacles, standing }: ExplainBatchResponse, out
     })
 }
 
+fn ruling_json(HostRuling { app, subject, passed, rule }: HostRuling) -> Value {
+    json!({"app": app, "subject": subject, "passed": passed, "rule": rule})
+}
+
 fn host(
     ExplainHostResponse { request_time, obstacles, versions, batches }: ExplainHostResponse,
     output: Output,
 ) -> anyhow::Result<()> {
-    let row = |HostRuling { app, subject, passed, rule }| {
-        json!({"app": app, "subject": subject, "passed": passed, "rule": rule})
-    };
-    let [versions, batches] = [versions, batches].map(|rulings| Vec::<Value>::from_iter(rulings.into_iter().map(row)));
+    let [versions, batches] =
+        [versions, batches].map(|rulings| Vec::<Value>::from_iter(rulings.into_iter().map(ruling_json)));
     let asked = request_time.map(|time| time.to_string());
     output.show(json!({"asked": asked, "obstacles": obstacles, "versions": versions, "batches": batches}), || {
         let head = asked

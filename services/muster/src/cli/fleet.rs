@@ -106,16 +106,13 @@ async fn link(api: &Api, volunteer_id: i32, output: Output) -> anyhow::Result<()
 
 impl TeamCommand {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let row = |Team { id, name, members, credit, recent_credit }| {
-            json!({"id": id, "name": name, "members": members, "credit": credit, "daily": per_day(recent_credit)})
-        };
         match self {
             Self::Add { name } => {
                 let created = api.fleet().create_team(CreateTeamRequest { name }).await?.into_inner();
-                output.row(row(created.team.unwrap_or_default()))
+                output.row(team_json(created.team.unwrap_or_default()))
             }
             Self::List(limit) => {
-                output.table(list!(api.fleet(), list_teams, ListTeamsRequest, teams, limit).into_iter().map(row))
+                output.table(list!(api.fleet(), list_teams, ListTeamsRequest, teams, limit).into_iter().map(team_json))
             }
         }
     }
@@ -130,4 +127,8 @@ fn account_json(Volunteer { id, name, email, credit, recent_credit, beta, banned
         "id": id, "name": name, "email": email, "credit": credit, "daily": per_day(recent_credit), "beta": beta,
         "banned": banned, "pool": pool, "team": team_id,
     })
+}
+
+fn team_json(Team { id, name, members, credit, recent_credit }: Team) -> Value {
+    json!({"id": id, "name": name, "members": members, "credit": credit, "daily": per_day(recent_credit)})
 }

@@ -1,7 +1,7 @@
 //! `muster news`.
 
 use muster_proto::{DeleteNewsRequest, ListNewsRequest, NewsItem, PostNewsRequest};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Api, Output};
 
@@ -17,9 +17,6 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let row = |NewsItem { id, title, text, post_time }| {
-            json!({"id": id, "posted": post_time.unwrap_or_default().to_string(), "title": title, "text": text})
-        };
         match self {
             Self::Add { title, text } => {
                 let item = Some(NewsItem { title, text, ..NewsItem::default() });
@@ -35,4 +32,8 @@ impl Command {
             }
         }
     }
+}
+
+fn row(NewsItem { id, title, text, post_time }: NewsItem) -> Value {
+    json!({"id": id, "posted": post_time.unwrap_or_default().to_string(), "title": title, "text": text})
 }

@@ -52,10 +52,7 @@ impl Command {
                 output.show(json!({"file": file}), || file.trim_end().into())
             }
             Self::Classes => {
-                let row = |(name, fields): (String, String)| {
-                    json!({"name": name, "fields": serde_json::from_str::<Value>(&fields).unwrap_or_default()})
-                };
-                output.table(BTreeMap::from_iter(current().await?.plan_classes).into_iter().map(row))
+                output.table(BTreeMap::from_iter(current().await?.plan_classes).into_iter().map(class_json))
             }
             Self::Hosts { plan_class, file, limit } => {
                 let file = file.as_deref().map(read_text).transpose()?.unwrap_or_default();
@@ -73,4 +70,8 @@ impl Command {
             }
         }
     }
+}
+
+fn class_json((name, fields): (String, String)) -> Value {
+    json!({"name": name, "fields": serde_json::from_str::<Value>(&fields).unwrap_or_default()})
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use muster_proto::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Api, Output,
@@ -43,12 +43,13 @@ pub async fn lanes(api: &Api, output: Output) -> anyhow::Result<()> {
     }))
 }
 
+fn check_json(AuditCheck { promise, rule, violations, examples }: &AuditCheck) -> Value {
+    json!({"promise": promise, "rule": rule, "violations": violations, "examples": examples})
+}
+
 pub async fn audit(api: &Api, output: Output) -> anyhow::Result<()> {
     let checks = api.project().audit(AuditRequest {}).await?.into_inner().checks;
     let broken: BTreeSet<u32> = checks.iter().filter(|check| check.violations > 0).map(|check| check.promise).collect();
-    let check_json = |AuditCheck { promise, rule, violations, examples }: &AuditCheck| {
-        json!({"promise": promise, "rule": rule, "violations": violations, "examples": examples})
-    };
     let line = |AuditCheck { promise, rule, violations, examples }: &AuditCheck| match violations {
         0 => format!("ok      promise {promise}: {rule}"),
         _ => format!("BROKEN  promise {promise}: {rule}\n        {violations} found, such as: {}", examples.join("; ")),

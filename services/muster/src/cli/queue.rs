@@ -6,11 +6,7 @@ use anyhow::{Context, ensure};
 use muster_proto::*;
 use serde_json::{Value, json};
 
-use super::{
-    Api, Output,
-    output::{table},
-    read_text,
-};
+use super::{Api, Output, output::table, read_text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -90,7 +86,10 @@ fn queue_json(queue: &QueueReport) -> Value {
         "path": queue.path, "state": word(queue.state().as_str_name()), "capacity": queue.capacity,
         "order": queue.order, "min_user_limit_percent": queue.min_user_limit_percent,
         "user_limit_factor": queue.user_limit_factor,
-        "batches": {"waiting": queue.waiting_batches, "initializing": queue.initializing_batches, "running": queue.running_batches},
+        "batches": {
+            "waiting": queue.waiting_batches, "initializing": queue.initializing_batches,
+            "running": queue.running_batches,
+        },
         "submitters": queue.submitters, "ledgers": Value::from_iter(queue.ledgers.iter().map(ledger)),
     })
 }

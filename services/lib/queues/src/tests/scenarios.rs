@@ -106,9 +106,10 @@ fn admission_by_counts_and_tasks() {
 #[test]
 fn appends_obey_the_limits_on_active_jobs() {
     let world = World::new(1, "q: {limits: {active_tasks: 10}, user_limits: {active_tasks: 6}}");
-    let entries = [(1, 1, 2, false), (2, 1, 3, false), (3, 2, 2, false), (4, 1, 4, true)].map(
-        |(batch, user, tasks, waiting)| Entry { batch: BatchId(batch), owner: SubmitterId(user), priority: 0, tasks, waiting },
-    );
+    let entries =
+        [(1, 1, 2, false), (2, 1, 3, false), (3, 2, 2, false), (4, 1, 4, true)].map(|(batch, user, tasks, waiting)| {
+            Entry { batch: BatchId(batch), owner: SubmitterId(user), priority: 0, tasks, waiting }
+        });
     for (case, batch, more, want) in [
         ("a waiting batch takes no room", 1, 1, None),
         ("a submitter's started batches add up", 1, 2, Some("the submitter would have 7")),
