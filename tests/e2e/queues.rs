@@ -287,5 +287,10 @@ async fn pools_and_gpus_have_ledgers_of_their_own() {
     // Each host claims 16 cores, and is believed for 4.
     let want = json!([{"pool": "", "lends": false, "slots": {"cpu": 4, "nvidia": 2}}, {"pool": "lab", "lends": true, "slots": {"cpu": 4}}]);
     until("the fleet is estimated", async || project.run(&["pool", "list"]).await == want).await;
+    // More than the janitor reads at once.
+    let copies = "INSERT INTO host (volunteer_id, fingerprint, cpid, description)
+        SELECT volunteer_id, 0, '', description FROM host, generate_series(1, 2000) WHERE volunteer_id = 2";
+    project.execute(copies).await;
+    until("all are counted", async || project.run(&["pool", "list"]).await[1]["slots"]["cpu"] == 2001 * 4).await;
     project.finish().await;
 }

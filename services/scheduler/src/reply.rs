@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use muster_dispatch::{Applicant, Policy, Refusal, policy::DeadlineCheck};
-use muster_model::{Earnings, md5_hex};
+use muster_model::{Earnings, md5_hex, public_cpid};
 use muster_proto::{Account, ContactResponse, Link};
 use muster_store::hosts::Caller;
 
@@ -39,7 +39,7 @@ pub fn introduce(caller: &Caller, host: &Applicant, now: f64) -> ContactResponse
             } else {
                 md5_hex(&[&caller.email])
             },
-            public_cpid: md5_hex(&[&caller.cpid, &caller.email]),
+            public_cpid: public_cpid(&caller.cpid, &caller.email),
             create_time: caller.created_at,
         }),
         links: host

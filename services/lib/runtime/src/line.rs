@@ -55,3 +55,26 @@ impl Service<http::Request<Body>> for Line {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_local_call_waits_for_the_services_and_outlives_their_panic() {
+        async fn broken() {
+            panic!("as the test means it to")
+        }
+        let local = Local::default();
+        let call = |path| Line::Local(local.clone()).oneshot(http::Request::get(path).body(Body::empty()).unwrap());
+        let start = async {
+            tokio::task::yield_now().await;
+            local.0.set(axum::Router::new().route("/sound", get("")).route("/broken", get(broken))).unwrap();
+        };
+        let (sound, broken, ()) = tokio::join!(call("/sound"), call("/broken"), start);
+        let code = |reply: http::Response<Body>| Status::from_header_map(reply.headers()).map(|status| status.code());
+        assert_eq!([code(sound.unwrap()), code(broken.unwrap())], [None, Some(tonic::Code::Unavailable)]);
+    }
+}

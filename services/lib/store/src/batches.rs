@@ -7,6 +7,8 @@ use sqlx::query_as;
 
 use crate::{Page, Result, Store, changes::Change};
 
+const COPIES_PER_EXTENSION: usize = 2000;
+
 #[derive(Debug, sqlx::FromRow)]
 pub struct Progress {
     pub total: i64,
@@ -111,21 +113,30 @@ impl Store {
     }
 
     pub async fn update_batch(&self, change: Change<'_>, id: BatchId, update: BatchUpdate<'_>) -> Result<()> {
-        let sql = "WITH extended AS (
-                UPDATE result SET deadline = sent_at + ($4 + $6) * interval '1 second', extended = true
-                WHERE id = ANY(ARRAY(SELECT id FROM result WHERE $4::integer IS NOT NULL AND state = 'in_progress' AND batch_id = $1))
-                    AND (state = 'in_progress') IS TRUE AND deadline < sent_at + ($4 + $6) * interval '1 second'
-                RETURNING id
-            ), nudged AS (
-                -- Closing may finish the batch, which only a fold notices.
-                INSERT INTO batch_progress (batch_id) SELECT $1 WHERE $5
-            )
+        // Closing may finish the batch, which only a fold notices.
+        let sql = "WITH nudged AS (INSERT INTO batch_progress (batch_id) SELECT $1 WHERE $5)
             UPDATE batch SET name = coalesce($2, name), priority = coalesce($3, priority), open = open AND NOT $5,
-                settings = settings || jsonb_strip_nulls(jsonb_build_object('deadline_seconds', $4))
-            WHERE id = $1 AND (SELECT count(*) FROM extended) >= 0 RETURNING id";
+                settings = settings || jsonb_strip_nulls(jsonb_build_object('deadline_seconds', $4::integer))
+            WHERE id = $1 RETURNING id";
         let BatchUpdate { name, priority, deadline_seconds, grace_seconds, close } = update;
+        if let Some(seconds) = deadline_seconds {
+            self.extend_copies(id, i64::from(seconds) + i64::from(grace_seconds)).await?;
+        }
         let statement = query_as(sql).bind(id).bind(name).bind(priority).bind(deadline_seconds.map(u32::cast_signed));
-        self.recorded::<(BatchId,)>(change, statement.bind(close).bind(grace_seconds as i32)).await.map(drop)
+        self.recorded::<(BatchId,)>(change, statement.bind(close)).await.map(drop)
+    }
+
+    /// Gives each copy that is out at least so many seconds in all. It locks a few at a time, since their reports wait.
+    async fn extend_copies(&self, batch: BatchId, seconds: i64) -> Result<()> {
+        const FIND: &str = "SELECT ARRAY(SELECT id FROM result WHERE state = 'in_progress' AND batch_id = $1)";
+        const EXTEND: &str = "UPDATE result SET deadline = sent_at + $2 * interval '1 second', extended = true
+            WHERE id = ANY($1) AND (state = 'in_progress' AND deadline < sent_at + $2 * interval '1 second') IS TRUE";
+        let (mut copies,): (Vec<i64>,) = self.one(query_as(FIND).bind(batch)).await?;
+        copies.sort_unstable();
+        for lot in copies.chunks(COPIES_PER_EXTENSION) {
+            self.execute(query_as(EXTEND).bind(lot).bind(seconds)).await?;
+        }
+        Ok(())
     }
 
     /// Takes the same time for any size of batch: every send checks this one row.

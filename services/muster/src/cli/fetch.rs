@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use muster_model::{Digest, check_file_name, check_job_name};
+use muster_model::{check_file_name, check_job_name};
 use muster_proto::{FetchOutputsRequest, JobState, ListJobsRequest, OutputFile, WantedOutput};
+use sha2::{Digest, Sha256};
 
-use super::{Api, LocalFile, batch};
+use super::{Api, batch, files::read_pieces};
 
 #[derive(Default)]
 pub struct Tally {
@@ -48,25 +49,25 @@ impl Target {
         Ok(Self { path: folder.join(&output.name), unfinished, output })
     }
 
-    fn is_held_by(&self, path: &Path) -> anyhow::Result<bool> {
-        Ok(path.metadata()?.len() == self.output.size
-            && LocalFile::measure(path.into())?.digest.sha256 == self.output.sha256[..])
+    fn is_in_place(&self) -> anyhow::Result<bool> {
+        Ok(self.path.metadata()?.len() == self.output.size && hash(&self.path)?.finalize()[..] == self.output.sha256)
     }
 
-    fn append(&self, open: &mut Option<File>, data: &[u8], last: bool) -> anyhow::Result<()> {
-        let mut file = match open.take() {
-            Some(file) => file,
-            None => {
-                fs::create_dir_all(self.path.with_file_name(""))?;
-                File::options().create(true).append(true).open(&self.unfinished)?
-            }
-        };
+    /// The unfinished file, and the hash of what it holds.
+    fn open(&self) -> anyhow::Result<(File, Sha256)> {
+        fs::create_dir_all(self.path.with_file_name(""))?;
+        let file = File::options().create(true).append(true).open(&self.unfinished)?;
+        let hasher = if file.metadata()?.len() > 0 { hash(&self.unfinished)? } else { Sha256::new() };
+        Ok((file, hasher))
+    }
+
+    fn append(&self, open: &mut Option<(File, Sha256)>, data: &[u8], last: bool) -> anyhow::Result<()> {
+        let (mut file, mut hasher) = open.take().map_or_else(|| self.open(), Ok)?;
         file.write_all(data)?;
+        hasher.update(data);
         if !last {
-            *open = Some(file);
-        } else if Digest::of(data).sha256 == self.output.sha256[..] && file.metadata()?.len() == self.output.size
-            || self.is_held_by(&self.unfinished)?
-        {
+            *open = Some((file, hasher));
+        } else if hasher.finalize()[..] == self.output.sha256 && file.metadata()?.len() == self.output.size {
             fs::rename(&self.unfinished, &self.path)?;
         } else {
             fs::remove_file(&self.unfinished)?;
@@ -74,6 +75,15 @@ impl Target {
         }
         Ok(())
     }
+}
+
+fn hash(path: &Path) -> anyhow::Result<Sha256> {
+    let mut hasher = Sha256::new();
+    read_pieces(path, |piece, _| {
+        hasher.update(piece);
+        Ok(())
+    })?;
+    Ok(hasher)
 }
 
 pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> anyhow::Result<Tally> {
@@ -94,7 +104,7 @@ pub async fn fetch(api: &Api, batch_id: i64, folder: &Path, overwrite: bool) -> 
             for output in job.outputs {
                 let target = Target::new(folder, &job.name, output)?;
                 if target.path.exists() {
-                    if target.is_held_by(&target.path)? {
+                    if target.is_in_place()? {
                         tally.kept += 1;
                         continue;
                     }

@@ -26,7 +26,10 @@ pub struct LocalFile {
 }
 
 /// Gives each piece of a file to `visit`, with whether it is the last.
-fn read_pieces(path: &Path, mut visit: impl FnMut(Vec<u8>, bool) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub(super) fn read_pieces(
+    path: &Path,
+    mut visit: impl FnMut(Vec<u8>, bool) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut read = || {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
