@@ -19,7 +19,7 @@ const JOBS: usize = 3000;
 async fn a_backup_taken_under_load_restores_and_clients_carry_on() {
     let mut project = Project::up(&[]).await;
     project.apply_policy("retention: {delete_delay: 0s}\nhosts: {request_delay: 1s}").await;
-    project.install("kept.sh", "#!/bin/sh");
+    project.install("lib/kept.sh", "#!/bin/sh");
     project.write("wait.sh", format!("#!/bin/sh\nuntil [ -e {:?} ]; do sleep 1; done\ncat", project.path("release")));
     project.write("staged/job", "large enough for a file of its own\n".repeat(1000));
     project.say("app add waits wait.sh --quorum 1 --input stdin").await;
@@ -43,6 +43,9 @@ async fn a_backup_taken_under_load_restores_and_clients_carry_on() {
     tokio::join!(fleet.send(2 * JOBS - 100), backup);
     assert_eq!(saved.unwrap()["keys"], serde_json::json!(["secrets.env", "signing-key"]));
     project.deny("backup --dir project saved", "is not empty").await;
+    project.say("key show --signing-key another").await;
+    let with_another_key = project.say("backup --dir project --signing-key another keyless").await;
+    assert_eq!(with_another_key["keys"], serde_json::json!(["secrets.env"]));
     let later = project.submit(&["waits", "--from", "staged"]).await;
 
     project.stop_up(Signal::TERM).await;
@@ -58,7 +61,7 @@ async fn a_backup_taken_under_load_restores_and_clients_carry_on() {
     let token = project.env["MUSTER_TOKEN"].clone();
     project.start_up(&[]).await;
     assert_eq!(
-        (project.read("key"), &project.env["MUSTER_TOKEN"], &*project.read("project/scripts/kept.sh")),
+        (project.read("key"), &project.env["MUSTER_TOKEN"], &*project.read("project/scripts/lib/kept.sh")),
         (key, &token, "#!/bin/sh")
     );
     assert_eq!(project.say("audit").await["clean"], true);

@@ -12,7 +12,7 @@ const PATIENT: &str = r#"#!/bin/sh
 client=$(cd ../../.. && pwd)
 printf '[%s]\n' "$@" >> out
 cat extra.txt >> out
-echo "$LC_ALL" >> out
+echo "$LC_ALL$MUSTER_TOKEN" >> out
 setsid sh -c 'echo $$ > "$0/spinner.new"; mv "$0/spinner.new" "$0/spinner"; while [ -d "$0" ]; do :; done' "$client" &
 until [ -e "$client/release" ]; do sleep 0.2; done
 "#;

@@ -87,6 +87,15 @@ async fn the_python_validators_judge_and_assign_credit() {
     let _server = python(&project, "validator_server.py").await.arg(&address).spawn().unwrap();
     assert_eq!(run(&project, batch, &["1.4142", "nonsense", "1.41421"]).await, ["valid", REFUSED, "valid"]);
     assert_eq!(project.batch(batch).await.progress.unwrap().credit, 25.0);
+
+    // Neither a check script alone nor a server with no Compare lets copies that differ agree.
+    for validator in
+        ["--check-script check_root.py".into(), format!("--validator-server {}", project.env["MUSTER_API"])]
+    {
+        project.say(&format!("app set app --credit none {validator}")).await;
+        let batch = project.submit(&["app", "--count", "1"]).await;
+        assert_eq!(run(&project, batch, &["1", "2", "1"]).await, ["valid", DIFFERS, "valid"]);
+    }
     project.finish().await;
 }
 

@@ -40,6 +40,7 @@ impl StockClient {
         let mut command = Command::new("boinc");
         // Newer clients try Docker at start, which would call outside.
         command.env("PATH", "/usr/bin:/bin").env("DOCKER_HOST", "unix:///nonexistent");
+        command.env("MUSTER_TOKEN", "no job may see this");
         command.arg("--gui_rpc_unix_domain").current_dir(&self.dir).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.process = Some(command.spawn().expect("the BOINC client is installed"));

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_dispatch::{Policy, Rulebook};
 use muster_model::{Catalogue, Scope};
 use muster_proto::{policy_service_server::PolicyService, *};
+use muster_store::catalogue::View;
 use tonic::{Request, Response, Status};
 
 use crate::{
@@ -14,12 +15,13 @@ use crate::{
     explanations::{Stranger, ruling, usage_text},
 };
 
-fn checked(file: &str, catalogue: &Catalogue) -> Result<Rulebook, Status> {
-    // That is what a failed `policy show > FILE` leaves, and the defaults may keep less history.
+fn checked(file: &str, view: &View) -> Result<Rulebook, Status> {
+    // That is what a failed `policy show > FILE` leaves.
     if file.trim().is_empty() {
-        return Err(invalid("file", "it is empty: to have every default, write {}"));
+        return Err(invalid("file", "it is empty: for the defaults, write {}"));
     }
-    let book = Policy::from_yaml(file).and_then(|policy| Rulebook::new(policy, &mut catalogue.clone()));
+    let catalogue: &Catalogue = view;
+    let book = view.rulebook.policy.replaced_by(file).and_then(|policy| Rulebook::new(policy, &mut catalogue.clone()));
     book.and_then(|book| book.check_against(catalogue).map(|()| book)).map_err(|why| invalid("file", why))
 }
 

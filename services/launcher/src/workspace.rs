@@ -56,6 +56,10 @@ impl Workspace {
         command.current_dir(&self.folder);
         command.stdin(if stdin.exists() { File::open(stdin)?.into() } else { Stdio::null() });
         command.stdout(if captures_stdout { Stdio::from(File::create(stdout)?) } else { io::stderr().into() });
+        // A client that was started from a submitter's shell has their token.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"MUSTER_")) {
+            command.env_remove(name);
+        }
         // Copies must agree byte for byte, whatever language and zone their hosts are set to.
         command.env("LC_ALL", "C.UTF-8").env("TZ", "UTC").env_remove("LANGUAGE");
         command.env("TMPDIR", path::absolute("tmp")?).env("MUSTER_CHECKPOINT_DIR", path::absolute("checkpoint")?);

@@ -57,7 +57,7 @@ impl Examiner<'_> {
     pub async fn compare(&self, first: &LocalCopy, second: &LocalCopy) -> Result<bool, Setback> {
         let Validation { compare_script, server, timeout_seconds, .. } = self.validation;
         match self.validation.validator() {
-            Validator::Unspecified | Validator::Bytes | Validator::Numbers => self.compare_files(first, second).await,
+            Validator::Any | Validator::Substring => Ok(true),
             Validator::Script if !compare_script.is_empty() => {
                 Ok(self.run(compare_script, Purpose::Compare, first, second).await?.status == 0)
             }
@@ -65,13 +65,15 @@ impl Examiner<'_> {
                 let request =
                     CompareRequest { first: Some(first.to_message().await?), second: Some(second.to_message().await?) };
                 let call = async |channel| AppValidatorServiceClient::new(channel).compare(request).await;
-                Ok(self
-                    .servers
-                    .call(server, time_limit(*timeout_seconds), call)
-                    .await?
-                    .is_none_or(|answer| answer.agree))
+                match self.servers.call(server, time_limit(*timeout_seconds), call).await? {
+                    Some(answer) => Ok(answer.agree),
+                    None => self.compare_files(first, second).await,
+                }
             }
-            _ => Ok(true),
+            // An app's own validator that says nothing of agreement must not take away the quorum.
+            Validator::Unspecified | Validator::Bytes | Validator::Numbers | Validator::Script => {
+                self.compare_files(first, second).await
+            }
         }
     }
 

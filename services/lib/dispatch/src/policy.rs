@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::PlanClass;
 
@@ -164,6 +164,25 @@ impl Policy {
             return Err("a policy may have up to 1 MiB".into());
         }
         serde_saphyr::from_str::<Option<Self>>(text).map(Option::unwrap_or_default).map_err(|error| error.to_string())
+    }
+
+    /// The same, but a file that is about something else neither opens sign-up nor has anything deleted sooner.
+    pub fn replaced_by(&self, text: &str) -> Result<Self, String> {
+        #[derive(Default, Deserialize)]
+        struct Named {
+            site: Option<BTreeMap<String, IgnoredAny>>,
+            retention: Option<IgnoredAny>,
+        }
+        let mut new = Self::from_yaml(text)?;
+        let named: Option<Named> = serde_saphyr::from_str(text).map_err(|error| error.to_string())?;
+        let Named { site, retention } = named.unwrap_or_default();
+        if !site.is_some_and(|site| site.contains_key("sign_up")) {
+            new.site.sign_up = self.site.sign_up;
+        }
+        if retention.is_none() {
+            new.retention = self.retention.clone();
+        }
+        Ok(new)
     }
 
     pub fn to_yaml(&self) -> String {

@@ -88,6 +88,12 @@ impl Plan {
             }
             "delete_delay_hours" => self.set(option, &["retention", "delete_delay"], seconds(3600.0)?),
             "disable_account_creation" if option.flag()? => self.set(option, &["site", "sign_up"], "closed"),
+            // Muster cannot shut one of the two ways in, and must not be the more open for that.
+            "disable_account_creation_rpc" | "disable_web_account_creation" if option.flag()? => {
+                let setting = ["site", "sign_up"];
+                let stricter = self.policy.get(&setting.map(String::from)[..]).cloned();
+                self.set(option, &setting, stricter.unwrap_or("invitation".into()))
+            }
             "homogeneous_redundancy" | "non_cpu_intensive" => {
                 for app in self.apps.keys().cloned().collect::<Vec<_>>() {
                     self.app_option(&app, option)?;

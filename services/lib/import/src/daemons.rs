@@ -112,7 +112,8 @@ fn validator(template: &mut muster_boinc::template::Template, program: &str, com
                 ..with(Validator::Script)
             },
             Verdict::Attention,
-            "is judged by its scripts: install them in Muster's folder of scripts. They get no access to BOINC's database",
+            "is judged by its scripts: install them in Muster's folder of scripts. They get no access to BOINC's \
+             database. With no compare script, copies must have the same bytes",
         ),
         _ => (
             with(Validator::Bytes),

@@ -25,7 +25,7 @@ const MAX_ROW_BYTES: usize = 1 << 20;
 #[derive(Clone, clap::Args)]
 #[command(group = clap::ArgGroup::new("source"))]
 pub struct Source {
-    /// Make this many jobs. Each gets its number, from 0, as its last argument or in place of {n}
+    /// Make this many jobs. Each gets its number, from 0, as its last argument, unless ARGS place it
     #[arg(long, group = "source", value_name = "N")]
     count: Option<u64>,
     /// Make a job of each entry of a folder, or each row of a CSV or JSON Lines file ("-" is standard input)
@@ -40,7 +40,7 @@ pub struct Source {
     /// The kinds of science of every job, by BOINC's keyword ids
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     keywords: Vec<u32>,
-    /// Arguments for every job. {n}, {name} and {COLUMN} stand for the job's own values
+    /// Arguments for every job. In braces, n, name or a column's heading stands for the job's own value, as in {name}
     #[arg(last = true)]
     args: Vec<String>,
 }

@@ -57,10 +57,18 @@ pub fn drafts<'a>(preview: &[u8], text: impl BufRead + 'a, columns: Columns<'a>)
         let heading = first.split(SEPARATORS.map(char::from)).next().unwrap_or(first).trim_matches('"');
         bail!("line {line}: a header row is needed, and {}", columns.unknown(heading));
     };
-    let mut rows = Rows { reader: reader(separator, Lines::new(text)) }.skip(place);
+    let mut rows = Rows { reader: reader(separator, Lines::new(text)) };
+    let has_text =
+        |(_, row): &(_, anyhow::Result<StringRecord>)| !row.as_ref().is_ok_and(|row| row.iter().all(is_blank));
+    let titles = rows.by_ref().take(place).filter(has_text).count();
     let (line, header) = rows.next().context("it has no rows")?;
     let table = header.and_then(|header| Table::new(header, columns));
     let mut table = table.with_context(|| format!("line {line}"))?;
+    // In a list of words, one may be "name" by chance.
+    ensure!(
+        titles <= 1 || table.meanings.iter().flatten().count() > 1,
+        "line {line} would be the header, but the {titles} rows above it could be jobs too: make the header the first row"
+    );
     Ok(Box::new(rows.filter_map(move |(line, row)| {
         row.and_then(|row| table.draft(&row)).with_context(|| format!("line {line}")).transpose()
     })))

@@ -28,6 +28,8 @@ pub struct Dump {
     pub tables: Vec<String>,
     /// Each with its key, if it is an output.
     pub large_files: Vec<(Digest, Option<String>)>,
+    /// The public half, once a version has been published.
+    pub code_sign_key: Option<String>,
 }
 
 /// Nothing of it is seen until it is finished.
@@ -56,11 +58,19 @@ impl Store {
         connection.execute("RESET ALL; SET statement_timeout = 0; SET idle_session_timeout = 0; SET DateStyle = ISO; SELECT pg_advisory_lock(2, 0)").await?;
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let Some(schema) = schema::version(&mut connection).await? else { return Ok(None) };
-        let master_url = query_scalar("SELECT master_url FROM project").fetch_one(&mut connection).await?;
+        let (master_url, code_sign_key) = query_as("SELECT master_url, code_sign_keys -> -1 ->> 'text' FROM project")
+            .fetch_one(&mut connection)
+            .await?;
         let sql = "SELECT sequencename::text, last_value FROM pg_sequences WHERE schemaname = current_schema() AND last_value IS NOT NULL";
         let sequences = BTreeMap::from_iter(query_as::<_, (String, i64)>(sql).fetch_all(&mut connection).await?);
         let (tables, large_files) = (tables(&mut connection).await?, audit::large_files(&mut connection).await?);
-        Ok(Some(Dump { connection, outline: Outline { schema, master_url, sequences }, tables, large_files }))
+        Ok(Some(Dump {
+            connection,
+            outline: Outline { schema, master_url, sequences },
+            tables,
+            large_files,
+            code_sign_key,
+        }))
     }
 
     /// Makes the tables as they were at the backup. The caller has seen that there is no project.

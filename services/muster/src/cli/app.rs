@@ -1,7 +1,7 @@
 //! `muster app`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -138,6 +138,19 @@ impl Add {
         api.apps().put_app(self.settings.over(config.settings).request(name.clone(), old)?).await?;
         let AppVersion { number, platform, plan_class, .. } =
             api.apps().publish_version(publish).await?.into_inner().version.unwrap_or_default();
+        let is_rival = |other: &AppVersion| {
+            other.state() == VersionState::Active && (&other.platform, &other.plan_class) != (&platform, &plan_class)
+        };
+        let rivals = get(api, &name).await?.versions.into_iter().filter(is_rival);
+        let rivals = BTreeSet::from_iter(
+            rivals.map(|other| format!("{} {}", other.platform, other.plan_class).trim_end().to_owned()),
+        );
+        if !rivals.is_empty() {
+            eprintln!(
+                "This does not replace the builds for {}, which hosts are still sent.",
+                Vec::from_iter(rivals).join(", ")
+            );
+        }
         output.show(json!({"app": name, "version": number, "platform": platform, "plan_class": plan_class}), || {
             format!("{name} is at version {number} for {platform} {plan_class}").trim_end().into()
         })

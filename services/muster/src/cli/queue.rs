@@ -96,8 +96,9 @@ fn queue_json(queue: &QueueReport) -> Value {
 
 /// A table for each ledger.
 fn draw(queues: &[QueueReport]) -> String {
-    let percent = |part: u64, whole: u64| {
-        format!("{part} ({:.1}%)", if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 })
+    let percent = |part: u64, whole: u64| match whole {
+        0 => part.to_string(),
+        _ => format!("{part} ({:.1}%)", 100.0 * part as f64 / whole as f64),
     };
     let row = |queue: &QueueReport, at: usize| {
         let (report, name) = (&queue.ledgers[at], queue.path.rsplit('.').next().unwrap_or_default());

@@ -98,3 +98,17 @@ fn a_faulty_policy_is_refused_by_name() {
             .unwrap();
     assert_eq!(Policy::from_yaml(&policy.to_yaml()), Ok(policy));
 }
+
+#[test]
+fn sign_up_and_retention_stay_unless_a_file_names_them() {
+    const CAREFUL: &str = "site: {sign_up: closed}\nretention: {purge_after: null}\n";
+    let old = Policy::from_yaml(&format!("{CAREFUL}limits: {{daily_quota: 7}}")).unwrap();
+    for (file, want) in [
+        ("{}", CAREFUL),
+        ("# nothing", CAREFUL),
+        ("site: {terms: Be kind.}", "site: {sign_up: closed, terms: Be kind.}\nretention: {purge_after: null}"),
+        ("site: {sign_up: open}\nretention: {}", "{}"),
+    ] {
+        assert_eq!(old.replaced_by(file), Policy::from_yaml(want), "{file}");
+    }
+}

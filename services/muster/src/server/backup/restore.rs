@@ -1,6 +1,11 @@
 //! Restores a backup where there is no project. The rows come last and all at once, so a failure can be followed by another try.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Component, Path},
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use async_compression::tokio::bufread::GzipDecoder;
@@ -117,6 +122,9 @@ impl Restore {
         }
         load.finish().await?;
         store.migrate().await?;
+        notes.push(
+            "Tokens that were revoked, and accounts that were deleted, since the backup are back: do that again".into(),
+        );
         Ok(Some((source.manifest.outline.master_url.clone(), notes)))
     }
 
@@ -165,10 +173,11 @@ async fn restore_scripts(source: &Source, folder: Option<&Path>) -> anyhow::Resu
         let Some(folder) = folder else {
             return Ok(Some("The backup has scripts: give them to the validator and assimilator".into()));
         };
-        let (path, content) =
-            (folder.join(Path::new(name).file_name().context("a script has no name")?), source.small(key).await?);
+        let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(stays_inside, "the backup has a script at {name:?}, outside their folder");
+        let (path, content) = (folder.join(name), source.small(key).await?);
         if !path.exists() {
-            let written = fs::create_dir_all(folder).and_then(|()| fs::write(&path, content));
+            let written = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, content));
             written
                 .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))
                 .with_context(|| format!("cannot write {}", path.display()))?;

@@ -5,11 +5,13 @@ use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt};
 use anyhow::{Context, ensure};
 use async_compression::{Level, tokio::bufread::GzipEncoder};
 use futures::{StreamExt, TryStreamExt, stream};
+use muster_boinc::keys::{PrivateKey, PublicKey};
 use muster_files::{Error, Files};
 use muster_model::Sha256;
 use serde_json::json;
 use tokio::io::BufReader;
 use tokio_util::io::{ReaderStream, StreamReader};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{FILES_AT_ONCE, FORMAT, MANIFEST, Manifest, Project, SECRETS, SIGNING_KEY, Whereabouts, open, table_key};
 use crate::{
@@ -43,7 +45,7 @@ impl Backup {
             let key = if keys.contains(&SIGNING_KEY) {
                 "and the code-signing key"
             } else {
-                "but not the code-signing key, which is not on this machine"
+                "but not the code-signing key, since --signing-key names no file, or another key"
             };
             format!(
                 "{} holds the database, {files} large files and the project's secrets, {key}. Keep it private.",
@@ -61,7 +63,7 @@ impl Backup {
 
     /// Also gives the keys of files that the project has lost. Those must not keep all else from being saved.
     async fn save(&self, project: Project) -> anyhow::Result<(Manifest, Vec<String>)> {
-        let (ports, small_parts) = self.small_parts(&project)?;
+        let (ports, mut small_parts) = self.small_parts(&project)?;
         let to = open(&self.to)?;
         ensure!(to.keys("").try_next().await?.is_none(), "{} is not empty", self.to);
         if let Some(folder) = Files::folder(&self.to) {
@@ -70,6 +72,10 @@ impl Backup {
         }
         let (store, _) = migrate::reach(&project.database_url, Default::default()).await?;
         let (mut dump, mut written) = (store.dump().await?.context("the database holds no project")?, BTreeMap::new());
+        if let Some(own) = &dump.code_sign_key {
+            // After a rotation the old key is still where it was, and must not pass for the project's.
+            small_parts.retain(|key, content| key != SIGNING_KEY || is_private_half(content, own));
+        }
         for table in std::mem::take(&mut dump.tables) {
             let rows = BufReader::with_capacity(BUFFER_BYTES, StreamReader::new(dump.rows(&table).await?));
             let packed = ReaderStream::with_capacity(GzipEncoder::with_quality(rows, Level::Fastest), BUFFER_BYTES);
@@ -123,17 +129,14 @@ impl Backup {
         };
         let secrets = format!("MUSTER_UPLOAD_KEYS={upload_keys}\nMUSTER_OPERATOR_TOKEN={operator_token}\n");
         let mut paths = Vec::from_iter(self.project.signing_key.path().ok().map(|path| (SIGNING_KEY.to_owned(), path)));
-        for script in project
-            .scripts
-            .iter()
-            .filter(|folder| folder.exists())
-            .map(fs::read_dir)
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter()
-            .flatten()
-        {
-            let script = script?;
-            paths.push((format!("scripts/{}", script.file_name().display()), script.path()));
+        for folder in project.scripts.iter().filter(|folder| folder.exists()) {
+            // A mounted ConfigMap has each file again under such names.
+            let is_own =
+                |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"..");
+            for script in WalkDir::new(folder).into_iter().filter_entry(is_own) {
+                let path = script?.into_path();
+                paths.push((format!("scripts/{}", path.strip_prefix(folder)?.display()), path));
+            }
         }
         let read = |(key, path): (String, std::path::PathBuf)| {
             Ok((key, fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?))
@@ -145,4 +148,9 @@ impl Backup {
             .chain([Ok((SECRETS.into(), secrets.into()))]);
         Ok((ports, parts.collect::<anyhow::Result<_>>()?))
     }
+}
+
+fn is_private_half(file: &[u8], public: &str) -> bool {
+    let private = String::from_utf8_lossy(file).parse::<PrivateKey>();
+    private.is_ok_and(|private| public.parse().is_ok_and(|public: PublicKey| public == private.public()))
 }
