@@ -7,7 +7,7 @@ use std::{
 
 use muster_model::Hasher;
 use muster_tests::{
-    host::{Host, text},
+    host::{Host, Http, text},
     project::{HTTP_PORT, Project},
 };
 use tokio::{
@@ -41,8 +41,13 @@ async fn measure(what: &str, abuse: impl AsyncFnOnce(&Project, Host)) -> String 
     let project = Project::up(&[]).await;
     project.add_app("app", &["--quorum", "1", "--max-output", "2GB"]).await;
     project.submit(&["app", "--count", "10000"]).await;
-    let (mut bystander, mut abuser, is_over) =
-        (Host::of(project.url(), "bystander").await, Host::of(project.url(), "abuser").await, Cell::new(false));
+    // Hashing a password would leave free memory behind, in which growth could hide.
+    let host = async |name| {
+        let account = project.run(&["account", "add", name]).await;
+        Host::new(&Http::default(), project.url(), account["account_key"].as_str().unwrap())
+    };
+    let (mut bystander, mut abuser) = (host("bystander").await, host("abuser").await);
+    let is_over = Cell::new(false);
     bystander.work(1).await;
     abuser.take_one().await;
     // Resets the peak.

@@ -116,3 +116,14 @@ async fn totals_equal_the_ledger_after_a_hundred_kills() {
     assert_eq!(project.query(sums).await, "10000 10000 {0}");
     project.finish().await;
 }
+
+#[tokio::test]
+async fn of_two_replicas_that_read_the_same_books_only_the_first_writes() {
+    let mut project = Project::cluster(1).await;
+    project.kill(Role::Credit, 0).await;
+    let store = muster_store::Store::for_upkeep(&project.env["MUSTER_DATABASE_URL"]).unwrap();
+    let reads = [store.credit_due(10).await.unwrap(), store.credit_due(10).await.unwrap()];
+    assert!(store.write_books(&reads[0], &Default::default()).await.unwrap());
+    assert!(!store.write_books(&reads[1], &Default::default()).await.unwrap());
+    project.finish().await;
+}

@@ -3,6 +3,7 @@
 //! A lane is always reloaded whole from its head, which also mends whatever a crash or a lost call left wrong.
 
 mod bookmarks;
+mod depths;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +15,8 @@ use std::{
 };
 
 use bookmarks::Bookmarks;
-use muster_cache::{Cache, MAX_DEPTH};
+use depths::Depths;
+use muster_cache::Cache;
 use muster_model::{Holder, Lane, LaneId, Needs, Traits};
 use muster_proto::{
     CachedLane, DescribeCacheRequest, DescribeCacheResponse, JobTraits, ReadOnRequest, ReadOnResponse, RefillRequest,
@@ -27,9 +29,6 @@ use muster_store::{Store, catalogue::Snapshot, queues::Unfinished};
 use tonic::{Request, Response, Status};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// Lanes get shallower as they get more, so that the cache stays near this many entries.
-const CACHE_ENTRIES: usize = 1_000_000;
-const MIN_DEPTH: usize = 32;
 /// A lane that is used this long after it was loaded is loaded again. With many lanes the time grows, to bound the cost.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
 const TRUSTED_PER_LANE: Duration = Duration::from_millis(20);
@@ -39,6 +38,7 @@ pub struct Feeder {
     store: Store,
     cache: Cache,
     bookmarks: Bookmarks,
+    depths: Depths,
     catalogue: Snapshot,
     /// As of the last sweep.
     open_lanes: AtomicUsize,
@@ -49,6 +49,7 @@ pub fn start(store: Store, cache: Cache) -> FeederServiceServer<Feeder> {
         store,
         cache,
         bookmarks: Bookmarks::new(),
+        depths: Depths::new(),
         catalogue: Snapshot::default(),
         open_lanes: 0.into(),
     });
@@ -88,10 +89,10 @@ impl Feeder {
             return Ok(());
         }
         let lanes = self.open_lanes.load(Ordering::Relaxed).max(1);
-        let (depth, trusted_for) =
-            ((CACHE_ENTRIES / lanes).clamp(MIN_DEPTH, MAX_DEPTH), TRUSTED_FOR.max(TRUSTED_PER_LANE * lanes as u32));
+        let trusted_for = TRUSTED_FOR.max(TRUSTED_PER_LANE * lanes as u32);
         let mut closed = BTreeSet::from_iter(ids);
         for lane in self.store.lanes(ids).await? {
+            let depth = self.depths.next(lane.id, lanes, trusted_for);
             // Jobs with targets are found by index, so the cache need only know that there are some.
             let head = self.store.lane_head(lane.id, if lane.traits.targeted { 1 } else { depth }).await?;
             if !head.is_empty() || lane.settings.is_broadcast() && lane.open {
