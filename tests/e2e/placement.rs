@@ -221,10 +221,11 @@ async fn every_size_stays_on_offer_and_goes_to_hosts_of_its_speed() {
     );
 
     let mut hosts = Vec::new();
-    for name in ["slow", "middling", "fast"] {
+    for name in ["slow", "middling", "fast", "deleted"] {
         hosts.push_mut(Host::of(project.url(), name).await).work(1).await;
     }
     project.settled().await;
+    project.say("account delete 4").await;
     project.query("UPDATE standing SET pace = (20, 1 / (host_id * 1e9), 0) RETURNING ''").await;
     until("the census has ranked them", async || {
         project.query("SELECT round((census #> '{size_bounds,1,0}')::numeric)::text FROM project").await == "2000000000"

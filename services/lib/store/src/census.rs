@@ -74,13 +74,13 @@ impl Store {
         self.execute(query_as(sql).bind(Json(estimates))).await
     }
 
-    /// Those that have been earning credit lately.
+    /// Those that have been earning credit lately. A deleted account's hosts keep their earnings, but have no benchmark.
     pub async fn active_samples(&self, hosts: Hosts) -> Result<Vec<ActiveSample>> {
         let sql = "SELECT host.*, ARRAY(SELECT standing FROM standing WHERE host_id = host.id) AS standings
             FROM earnings, LATERAL (
                 SELECT id, (description ->> 'flops')::double precision AS flops, memo FROM host WHERE id = earnings.id OFFSET 0
             ) AS host
-            WHERE earner = 'host' AND earnings.id > $1 AND earnings.id <= $2
+            WHERE earner = 'host' AND earnings.id > $1 AND earnings.id <= $2 AND flops IS NOT NULL
               AND recent * power(0.5::double precision, least((date_part('epoch', now()) - recent_at) / 604800, 100)) > $3";
         self.all(query_as(sql).bind(hosts.after).bind(hosts.last).bind(ACTIVE_CREDIT)).await
     }
