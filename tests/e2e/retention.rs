@@ -1,9 +1,6 @@
 //! Files go when nothing needs them, and history after its batch is retired.
 
-use std::{
-    io::Read,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use muster_model::Digest;
 use muster_tests::{host::Host, project::Project, until};
@@ -62,6 +59,15 @@ async fn a_shared_input_outlives_the_first_batch_and_goes_after_the_second() {
     project.finish().await;
 }
 
+/// The jobs in each file of the archive.
+fn archived(project: &Project) -> Vec<Vec<serde_json::Value>> {
+    let read = |path| {
+        let lines = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
+        std::io::read_to_string(lines).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    };
+    files(project, "archive").into_iter().map(read).collect()
+}
+
 #[tokio::test]
 async fn history_is_archived_and_purged_and_a_late_report_is_acknowledged() {
     let project = Project::cluster(1).await;
@@ -86,11 +92,7 @@ async fn history_is_archived_and_purged_and_a_late_report_is_acknowledged() {
         project.query(rows).await == "0"
     })
     .await;
-    let mut lines = String::new();
-    files(&project, "archive").into_iter().for_each(|path| {
-        _ = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap()).read_to_string(&mut lines).unwrap()
-    });
-    let jobs = Vec::from_iter(lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()));
+    let jobs = archived(&project).concat();
     let archived: i64 = jobs
         .iter()
         .flat_map(|job| job["results"].as_array().unwrap())
@@ -106,6 +108,39 @@ async fn history_is_archived_and_purged_and_a_late_report_is_acknowledged() {
         (&"purged".into(), &450.into(), &credit.into())
     );
     project.deny(&format!("batch logs {batch}"), "only its totals").await;
+    project.finish().await;
+}
+
+#[tokio::test]
+async fn what_a_retry_replaced_is_cleared_and_archived_in_stretches() {
+    const JOBS: usize = 5100;
+    let project = Project::up(&[]).await;
+    project.add_app("app", &["--quorum", "1", "--max-errors", "1"]).await;
+    let batch = project.submit(&["app", "--count", &JOBS.to_string()]).await;
+    // Hosts would be shut out long before they had failed so many.
+    Host::of(project.url(), "volunteer").await.contact(0).await;
+    project
+        .execute(
+            "UPDATE workunit SET state = 'too_many_errors', wanted = 0, holders = '{1}';
+            INSERT INTO result (id, nonce, batch_id, queue_id, version_id, work, slots, peak_flops, ledger, deadline,
+                volunteer_id, host_id, state, exit_status, reported_at, stderr)
+            SELECT id * 1000, 0, batch_id, queue_id, 1, fpops, 1, 4e9, 'cpu', now(), 1, 1, 'error', 1, now(), 'a log' FROM workunit;
+            INSERT INTO failure SELECT batch_id, id FROM result;
+            UPDATE batch SET failed = total, state = 'finished'",
+        )
+        .await;
+    assert_eq!(project.say(&format!("batch retry {batch}")).await["workunits"]["failed"], 0);
+    assert_eq!(project.query("SELECT count(*)::text FROM change_log WHERE action LIKE 'retry %'").await, "1");
+
+    project.say(&format!("batch cancel {batch}")).await;
+    project.say(&format!("batch retire {batch}")).await;
+    until("the logs are gone", async || project.query("SELECT count(stderr)::text FROM result").await == "0").await;
+    project.apply_policy(EAGER).await;
+    until("it is purged", async || project.query("SELECT count(*)::text FROM workunit").await == "0").await;
+    let stretches = archived(&project);
+    assert!(stretches.iter().all(|jobs| jobs.len() < JOBS));
+    let retried = stretches.iter().flatten().filter(|job| job["state"] == "retried").count();
+    assert_eq!((retried, stretches.concat().len()), (JOBS, 2 * JOBS));
     project.finish().await;
 }
 

@@ -90,7 +90,7 @@ impl Janitor {
                 packer.write_all(lines.as_bytes()).and_then(|()| packer.finish())
             };
             let packed = tokio::task::spawn_blocking(pack).await.map_err(std::io::Error::other)??;
-            self.files.put(&archive_key(stretch.batch_id, stretch.first), packed).await?;
+            self.files.put(&archive_key(stretch.batch_id, &stretch.name()), packed).await?;
         }
         self.store.purge(&stretch).await?;
         self.delete_all(&stretch.objects).await?;

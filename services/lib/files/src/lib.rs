@@ -6,6 +6,7 @@
 //! | `outputs/XX/NAME.RANDOM` | an output. Each upload has its own key, so none can change what another wrote |
 //! | `partial/NAME/START-END` | a piece of an unfinished upload. It may be deleted at any time |
 //! | `archive/BATCH/JOB.jsonl.gz` | the history of a stretch of a purged batch, from that job on |
+//! | `archive/BATCH/retried-WORKUNIT.jsonl.gz` | the same for attempts that a retry replaced |
 //! | `stats/TIME/NAME`, `stats/latest` | an export for statistics sites, and the time of the latest that is whole |
 
 mod partial;
@@ -75,8 +76,8 @@ pub fn new_output_key(name: &str) -> String {
     format!("outputs/{:02x}/{name}.{:016x}", rand::random::<u8>(), rand::random::<u64>())
 }
 
-pub fn archive_key(batch: muster_model::BatchId, first_job: i64) -> String {
-    format!("archive/{batch}/{first_job:012}.jsonl.gz")
+pub fn archive_key(batch: muster_model::BatchId, stretch: &str) -> String {
+    format!("archive/{batch}/{stretch}.jsonl.gz")
 }
 
 pub const LATEST_EXPORT: &str = "stats/latest";

@@ -8,6 +8,7 @@ use sqlx::query_as;
 use crate::{Page, Result, Store, changes::Change};
 
 const COPIES_PER_EXTENSION: usize = 2000;
+const JOBS_PER_RETRY: usize = 5000;
 
 #[derive(Debug, sqlx::FromRow)]
 pub struct Progress {
@@ -164,9 +165,20 @@ impl Store {
     }
 
     /// Starts failed jobs over and, if `also_waiting`, those that wait after a failed copy. Says how many.
+    /// It takes a few at a time, since every batch's progress waits while this one's row is locked.
     pub async fn retry_batch(&self, change: Change<'_>, id: BatchId, also_waiting: bool) -> Result<u64> {
-        let statement = query_as(include_str!("sql/retry.sql")).bind(id).bind(also_waiting);
-        Ok(self.recorded::<(i64,)>(change, statement).await?.map_or(0, |(retried,)| retried as u64))
+        const FIND: &str = "SELECT ARRAY(SELECT result_id / 1000 FROM failure WHERE batch_id = $1 ORDER BY result_id)";
+        let (mut workunits,): (Vec<i64>,) = self.one(query_as(FIND).bind(id)).await?;
+        workunits.dedup();
+        let (mut change, mut retried) = (Some(change), 0);
+        for lot in workunits.chunks(JOBS_PER_RETRY) {
+            let statement = query_as(include_str!("sql/retry.sql")).bind(id).bind(also_waiting).bind(lot);
+            if let Some((count,)) = self.recorded::<(i64,)>(change.clone(), statement).await? {
+                retried += count as u64;
+                change = None;
+            }
+        }
+        Ok(retried)
     }
 
     /// For each stage, the seconds that its oldest item has waited. What is parked is left out.

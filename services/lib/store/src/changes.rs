@@ -5,6 +5,7 @@ use sqlx::{FromRow, postgres::PgRow, query_as};
 
 use crate::{Page, Result, Statement, Store};
 
+#[derive(Clone)]
 pub struct Change<'a> {
     pub by: &'a Principal,
     pub action: String,

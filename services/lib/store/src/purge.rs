@@ -1,6 +1,6 @@
 //! Removes the history of batches that were retired long ago. Their own rows and totals stay.
 
-use muster_model::BatchId;
+use muster_model::{BatchId, WorkunitId};
 use sqlx::query_as;
 
 use crate::{Result, Store};
@@ -10,14 +10,23 @@ use crate::{Result, Store};
 pub struct Stretch {
     pub batch_id: BatchId,
     /// The number of its first job.
-    pub first: i64,
+    first: i64,
     end: i64,
+    /// Set if it has only workunits that were retried.
+    first_retried: Option<WorkunitId>,
     workunit_ids: Vec<i64>,
     result_ids: Vec<i64>,
     /// Outputs that arrived after the batch was cleared.
     pub objects: Vec<String>,
     /// JSON Lines, if they were asked for.
     pub archive: Option<String>,
+}
+
+impl Stretch {
+    /// The same whenever this stretch is read, so a repeated purge writes the same archive.
+    pub fn name(&self) -> String {
+        self.first_retried.map_or_else(|| format!("{:012}", self.first), |workunit| format!("retried-{workunit}"))
+    }
 }
 
 impl Store {

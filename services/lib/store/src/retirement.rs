@@ -1,6 +1,6 @@
 //! Deletes the outputs and logs of retired batches. Digests stay, so that a late result can still be judged and paid.
 
-use muster_model::BatchId;
+use muster_model::{BatchId, WorkunitId};
 use sqlx::query_as;
 
 use crate::{Result, Store, changes::Change};
@@ -10,6 +10,7 @@ use crate::{Result, Store, changes::Change};
 pub struct Clearance {
     batch_id: BatchId,
     end: i64,
+    last_retried: Option<WorkunitId>,
     result_ids: Vec<i64>,
     /// To be deleted from object storage before [`Store::clear`].
     pub objects: Vec<String>,
@@ -32,27 +33,16 @@ impl Store {
         self.execute(query_as(sql).bind(seconds)).await
     }
 
-    /// A batch waits until its assimilator has taken all that it is to.
     pub async fn next_clearance(&self, jobs: i64) -> Result<Option<Clearance>> {
-        // Workunits that were retried have no number, and go with the first stretch.
-        let sql = r#"SELECT batch.id AS batch_id, cleared + $1 AS "end", result_ids, ARRAY(
-                SELECT object FROM output WHERE result_id = ANY(result_ids) AND object IS NOT NULL
-            ) AS objects
-            FROM (SELECT id, cleared FROM batch WHERE state = 'retired' AND cleared < total
-                  AND NOT EXISTS (SELECT FROM delivery_due WHERE batch_id = batch.id) LIMIT 1) AS batch, LATERAL (
-                SELECT coalesce(array_agg(id * 1000 + copy - 1), '{}') AS result_ids
-                FROM (
-                    SELECT id, holders FROM workunit WHERE batch_id = batch.id AND number >= cleared AND number < cleared + $1
-                    UNION ALL SELECT id, holders FROM workunit WHERE batch_id = batch.id AND number IS NULL AND cleared = 0
-                ) AS workunit, generate_series(1, cardinality(holders)) AS copy
-            ) AS results"#;
-        self.optional(query_as(sql).bind(jobs)).await
+        self.optional(query_as(include_str!("sql/next_clearance.sql")).bind(jobs)).await
     }
 
     pub async fn clear(&self, clearance: &Clearance) -> Result<()> {
         let sql = "WITH logs AS (UPDATE result SET stderr = NULL WHERE id = ANY($3) AND stderr <> ''),
                 outputs AS (UPDATE output SET content = NULL, object = NULL WHERE result_id = ANY($3))
-            UPDATE batch SET cleared = greatest(cleared, $2) WHERE id = $1";
-        self.execute(query_as(sql).bind(clearance.batch_id).bind(clearance.end).bind(&clearance.result_ids)).await
+            UPDATE batch SET cleared = greatest(cleared, $2), last_retried_cleared = greatest(last_retried_cleared, $4)
+            WHERE id = $1";
+        let Clearance { batch_id, end, result_ids, last_retried, .. } = clearance;
+        self.execute(query_as(sql).bind(batch_id).bind(end).bind(result_ids).bind(last_retried)).await
     }
 }

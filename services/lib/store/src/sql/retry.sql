@@ -1,8 +1,8 @@
--- Gives each failed job of the batch $1 a new workunit. If $2, also each job that waits after a copy has gone wrong.
--- Returns how many, unless there are none.
+-- Gives each failed job among the workunits $3 of the batch $1 a new workunit. If $2, also each job that waits after a copy
+-- has gone wrong. Returns how many, unless there are none.
 WITH chosen AS (
     SELECT id, number, state FROM workunit
-    WHERE id = ANY(ARRAY(SELECT DISTINCT result_id / 1000 FROM failure WHERE batch_id = $1))
+    WHERE id = ANY($3) AND (SELECT state IN ('running', 'finished') FROM batch WHERE id = $1)
         AND CASE WHEN state = 'open'
             THEN $2 AND wanted > 0 AND (
                 SELECT bool_and(state <> 'in_progress') FROM result WHERE id BETWEEN workunit.id * 1000 AND workunit.id * 1000 + 999
@@ -30,6 +30,8 @@ WITH chosen AS (
     -- So that the transitioner closes the verdicts of their successes.
     INSERT INTO transition_due (workunit_id) SELECT id FROM chosen WHERE state = 'open'
 ), forgotten AS (
-    DELETE FROM failure WHERE batch_id = $1 AND result_id / 1000 = (SELECT ids FROM list)[width_bucket(result_id / 1000, (SELECT ids FROM list))]
+    DELETE FROM failure
+    WHERE batch_id = $1 AND result_id BETWEEN (SELECT min(id) FROM chosen) * 1000 AND (SELECT max(id) FROM chosen) * 1000 + 999
+        AND result_id / 1000 = (SELECT ids FROM list)[width_bucket(result_id / 1000, (SELECT ids FROM list))]
 )
 SELECT retried FROM reopened
