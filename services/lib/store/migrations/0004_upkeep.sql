@@ -12,3 +12,6 @@ ALTER TABLE batch ADD COLUMN last_retried_cleared bigint NOT NULL DEFAULT 0;
 -- die before any is removed.
 ALTER TABLE workunit SET (autovacuum_vacuum_scale_factor = 0.05);
 ALTER TABLE result SET (autovacuum_vacuum_scale_factor = 0.05);
+
+-- The status page counts the day's newcomers.
+CREATE INDEX host_by_creation ON host (created_at);

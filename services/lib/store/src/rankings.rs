@@ -88,14 +88,11 @@ impl Store {
 
     /// Of volunteers or of hosts.
     pub async fn population(&self, earner: Earner) -> Result<Population> {
-        // Ids rise with time, so the new hosts are found from the end.
         let sql = "SELECT count(*) AS with_credit,
                 count(*) FILTER (WHERE ln(recent + 1e-9) > ((SELECT date_part('epoch', now())) - recent_at)
                     * (ln(2::double precision) / 604800)) AS with_recent_credit,
-                CASE $1 WHEN 'host'::earner THEN (
-                    SELECT count(*) FROM host
-                    WHERE id > coalesce((SELECT id FROM host WHERE created_at < now() - interval '1 day' ORDER BY id DESC LIMIT 1), 0)
-                ) ELSE (SELECT count(*) FROM volunteer WHERE created_at > now() - interval '1 day') END AS new
+                CASE $1 WHEN 'host'::earner THEN (SELECT count(*) FROM host WHERE created_at > now() - interval '1 day')
+                    ELSE (SELECT count(*) FROM volunteer WHERE created_at > now() - interval '1 day') END AS new
             FROM earnings WHERE earner = $1 AND total > 0";
         self.one(query_as(sql).bind(earner)).await
     }

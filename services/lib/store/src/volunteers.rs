@@ -6,6 +6,8 @@ use sqlx::query_as;
 
 use crate::{Page, Result, Store, changes::Change};
 
+const HOSTS_PER_RESET: usize = 2000;
+
 #[derive(sqlx::FromRow)]
 pub struct Volunteer {
     pub id: VolunteerId,
@@ -128,15 +130,21 @@ impl Store {
 
     /// Restores the lowered quotas of one host or of all, and forgets what those have been sent today. Says how many hosts had one.
     pub async fn reset_quotas(&self, change: Change<'_>, host: Option<HostId>, full: u32) -> Result<u64> {
+        const IDS: &str = "SELECT coalesce($1, 0)::bigint, coalesce($1, max(id), 0)::bigint FROM host";
         let sql = "WITH turn AS (UPDATE credit_turn SET turn = turn + 1 RETURNING turn), reset AS (
                 UPDATE standing SET quota = 0
-                WHERE quota BETWEEN 1 AND $2 - 1 AND (host_id <> $1) IS NOT TRUE AND EXISTS (SELECT FROM turn) RETURNING host_id
+                WHERE host_id BETWEEN $1 AND $2 AND quota BETWEEN 1 AND $3 - 1 AND EXISTS (SELECT FROM turn) RETURNING host_id
             ), forgotten AS (UPDATE host SET memo = '' WHERE id = ANY(ARRAY(SELECT host_id FROM reset)) RETURNING id)
             SELECT count(*) FROM forgotten";
-        Ok(self
-            .recorded::<(i64,)>(change, query_as(sql).bind(host).bind(full as i32))
-            .await?
-            .map_or(0, |(hosts,)| hosts as u64))
+        let (first, last): (i64, i64) = self.one(query_as(IDS).bind(host)).await?;
+        let (mut change, mut restored) = (Some(change), 0);
+        // A few at a time, since credit and their contacts wait.
+        for from in (first..=last).step_by(HOSTS_PER_RESET) {
+            let statement =
+                query_as(sql).bind(from).bind(last.min(from + HOSTS_PER_RESET as i64 - 1)).bind(full as i32);
+            restored += self.recorded::<(i64,)>(change.take(), statement).await?.map_or(0, |(hosts,)| hosts as u64);
+        }
+        Ok(restored)
     }
 
     /// Newest first, since those are the likeliest to be there still.
