@@ -9,9 +9,10 @@
 //! | `wait` | return once all are assimilated |
 //! | `prepare dispatch JOBS` | start one with so many quorum-2 jobs ready to send, and only its scheduler and feeder |
 //! | `cpu` | print the milliseconds that all its processes have used, with its database and web server |
+//! | `memory` | print the megabytes that they hold, without its database |
 //! | `stop` | stop them all |
 
-use std::{process::Stdio, time::Instant};
+use std::time::Instant;
 
 use muster_tests::fleet::{Fleet, Shape};
 
@@ -21,8 +22,8 @@ use crate::{Options, Workload, load::LIFE_CYCLE_JOBS};
 pub async fn beside(options: &Options, workload: Workload) -> Option<String> {
     let (url, program) = options.peer.as_ref().zip(options.peer_control.as_ref())?;
     let control = async |args: &[&str]| {
-        let output = tokio::process::Command::new(program).args(args).stderr(Stdio::inherit()).output().await.unwrap();
-        assert!(output.status.success(), "the peer's {args:?} failed");
+        let output = tokio::process::Command::new(program).args(args).output().await.unwrap();
+        assert!(output.status.success(), "the peer's {args:?} failed: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };
     let cpu_ms = async || control(&["cpu"]).await.trim().parse::<f64>().unwrap();
@@ -47,6 +48,7 @@ pub async fn beside(options: &Options, workload: Workload) -> Option<String> {
         control(&["wait"]).await;
     }
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), cpu_ms().await - before);
+    let memory = control(&["memory"]).await;
     control(&["stop"]).await;
 
     let mut record = fleet.record.into_inner();
@@ -57,12 +59,13 @@ pub async fn beside(options: &Options, workload: Workload) -> Option<String> {
         _ => record.sent,
     } as f64;
     Some(format!(
-        "{:.2} CPU-ms per {unit}; {:.0}/s; contact p50 {:.1?}, p99 {:.1?}; {contacts} contacts for {} tasks; errors {:?}",
+        "{:.2} CPU-ms per {unit}; {:.0}/s; contact p50 {:.1?}, p99 {:.1?}; {contacts} contacts for {} tasks; {} MB; errors {:?}",
         cpu / count,
         count / seconds,
         record.percentile(50),
         record.percentile(99),
         record.sent,
+        memory.trim(),
         record.errors
     ))
 }
