@@ -87,6 +87,8 @@ impl<'a> Table<'a> {
         if row.iter().all(is_blank) || self.header.len() > 1 && *row == self.header {
             return Ok(None);
         }
+        // Under a header of one column, it would pass for a job.
+        ensure!(!row.iter().eq(["```"]), "this ends a Markdown code block: take out the lines of backticks");
         ensure!(
             row.len() > 1 || self.header.len() == 1,
             "it has one cell, and the header {}: is it a footer?",

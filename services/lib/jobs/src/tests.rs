@@ -50,6 +50,7 @@ fn what_is_ambiguous_is_refused_with_its_line_and_cause() {
         (b"\n1,2\n3,4\n", "line 2: a header row is needed"),
         (b"Title\r\n\r\nname,memroy\r\n", "line 3: the column \"memroy\" means nothing"),
         (b"name,arg\na,1\nTotal\n", "line 3: it has one cell"),
+        (b"```csv\nname\nalpha\n```\n", "line 4: this ends a Markdown code block"),
         (b"word\nalpha\nname\ngamma\n", "line 3 would be the header, but the 2 rows above"),
         (b"name,Name\n", "line 1: the column \"Name\" is there twice"),
         (b"name,arg\r\n\r\na,1\r\nb,1,5\r\n", "line 4: cell 3 (\"5\") is under no heading"),
