@@ -51,6 +51,26 @@ async fn hosts_of_one_volunteer_never_share_a_workunit_across_schedulers() {
 }
 
 #[tokio::test]
+async fn a_host_gets_past_cached_jobs_that_have_all_been_sent() {
+    let project = Project::cluster(1).await;
+    project.add_app("app", &["--quorum", "1"]).await;
+    project.apply_policy(NO_GROWTH).await;
+    project.submit(&["app", "--count", "102"]).await;
+    let mut early = Host::of(project.url(), "early").await;
+    early.wait_for_one().await;
+    let mut redis = redis::Client::open(&*project.env["MUSTER_REDIS_URL"]).unwrap().get_connection().unwrap();
+    let lane = format!("muster:1:lane:{}", project.query("SELECT id::text FROM lane").await);
+    assert!(redis::cmd("COPY").arg(&lane).arg("before").query::<bool>(&mut redis).unwrap());
+    assert_eq!(early.contact(100).await.tasks.len(), 100);
+
+    // As a refill leaves it that read Postgres just before that send.
+    redis::cmd("RENAME").arg("before").arg(&lane).exec(&mut redis).unwrap();
+    redis::cmd("SET").arg(format!("{lane}:filled")).arg("101,").exec(&mut redis).unwrap();
+    Host::of(project.url(), "late").await.take_one().await;
+    project.finish().await;
+}
+
+#[tokio::test]
 async fn a_volunteer_with_a_copy_of_the_first_fifty_thousand_still_gets_work() {
     let project = Project::up(&[]).await;
     project.add_app("app", &[]).await;

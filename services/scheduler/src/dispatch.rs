@@ -1,7 +1,7 @@
 //! Turns a plan into candidates: from the cache, from the feeder past it, or by index.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::Instant,
 };
@@ -10,11 +10,12 @@ use muster_cache::{Cache, Leased, Wish};
 use muster_dispatch::{Applicant, Budget, Fit};
 use muster_model::{Affinity, Holder, Lane, Processor, TaskName, Track, WorkunitId};
 use muster_proto::{ReadOnRequest, RefillRequest, feeder_service_client::FeederServiceClient};
-use muster_runtime::{Outbox, Peer, call};
+use muster_runtime::{Grouper, Outbox, Peer, call};
 use muster_store::{Store, contacts::SendClaim};
 use tonic::Status;
 
 use crate::{
+    MAX_CONTACTS_PER_GROUP,
     plan::{Choice, Pass, Portion, Quest, Search},
     standing::{Directory, Standing},
     work::Work,
@@ -28,6 +29,7 @@ pub struct Lanes {
     cache: Cache,
     feeder: Peer,
     refill: Outbox,
+    refill_now: Grouper<Vec<i64>, ()>,
     standing: Mutex<Arc<Standing>>,
     reloading: tokio::sync::Mutex<()>,
 }
@@ -40,10 +42,12 @@ pub struct Pick<'a> {
 
 impl Lanes {
     pub fn new(store: Store, cache: Cache, feeder: Peer) -> Self {
-        let refill = Outbox::new("feeder", feeder.clone(), |peer, lane_ids| async move {
-            call!(peer, FeederServiceClient::refill, RefillRequest { lane_ids }).await
+        let (refill, peer) = (Outbox::new("feeder", feeder.clone(), refill_lanes), feeder.clone());
+        let refill_now = Grouper::new(MAX_CONTACTS_PER_GROUP, move |wishes: Arc<[Vec<i64>]>| {
+            let refilled = refill_lanes(peer.clone(), Vec::from_iter(BTreeSet::from_iter(wishes.concat())));
+            async move { refilled.await.map(|()| vec![(); wishes.len()]) }
         });
-        Self { store, cache, feeder, refill, standing: Mutex::default(), reloading: Default::default() }
+        Self { store, cache, feeder, refill, refill_now, standing: Mutex::default(), reloading: Default::default() }
     }
 
     /// Candidates for what the host still wants, and what they were chosen from. None means that no lane has any for it.
@@ -187,6 +191,11 @@ impl Lanes {
         self.refill.post(picks.iter().map(|pick| pick.lane.id.0));
     }
 
+    /// Waits until the lanes of these candidates have been loaded afresh.
+    pub async fn mend(&self, picks: &[Pick<'_>]) -> Result<(), Status> {
+        self.refill_now.submit(picks.iter().map(|pick| pick.lane.id.0).collect()).await
+    }
+
     /// Those of a host's tasks that it should give up, if it has not started them, for a queue below its guarantee.
     pub async fn recall<'a>(
         &self,
@@ -273,7 +282,7 @@ impl Lanes {
     async fn directory(&self) -> Result<Directory, Status> {
         let mut listed = self.cache.directory().await?;
         if listed.version.is_empty() {
-            call!(self.feeder, FeederServiceClient::refill, RefillRequest::default()).await?;
+            refill_lanes(self.feeder.clone(), Vec::new()).await?;
             listed = self.cache.directory().await?;
         }
         listed.lanes.sort_by_key(|lane| lane.id);
@@ -285,6 +294,11 @@ impl Lanes {
         }
         Ok(directory)
     }
+}
+
+/// With no lanes named, the whole directory is checked.
+async fn refill_lanes(feeder: Peer, lane_ids: Vec<i64>) -> Result<(), Status> {
+    call!(feeder, FeederServiceClient::refill, RefillRequest { lane_ids }).await.map(drop)
 }
 
 fn holder(lane: &Lane, host: &Applicant) -> Holder {

@@ -11,6 +11,8 @@ use crate::{Scheduler, plan::Search, standing::Write, work::Work};
 
 /// Each round after the first makes up for candidates that other hosts won.
 const MAX_ROUNDS: usize = 16;
+/// A refill that overlaps a large send brings its jobs back, and a host that wants few would never get past them.
+const ROUNDS_PER_MEND: usize = 4;
 
 impl Scheduler {
     /// Commits the contact together with the first tasks for it, and goes on until the host has enough or nothing is left.
@@ -25,10 +27,14 @@ impl Scheduler {
         // Whether the stored counts include claims that were lost.
         let (limited, mut overcounted) = (search.view.tree.is_limited(), false);
         for round in 0..MAX_ROUNDS {
+            // The last round only sets the stored counts right.
+            if round + 1 == MAX_ROUNDS {
+                refusal.get_or_insert(Refusal::Unavailable);
+            }
             // Under limits, the room that the host's own reports make must be there before its work is chosen.
             let reports_first = round == 0 && !write.reports.is_empty() && limited;
             let (mut picks, mut standing) = (Vec::new(), None);
-            if refusal.is_none() && search.is_worthwhile(work) && !reports_first && round + 1 < MAX_ROUNDS {
+            if refusal.is_none() && search.is_worthwhile(work) && !reports_first {
                 // Reports are taken even while the cache or the feeder is down.
                 match self.lanes.pick(search, work).await {
                     Ok(picked) => (picks, standing) = (picked.0, Some(picked.1)),
@@ -52,10 +58,16 @@ impl Scheduler {
             let won = match self.commit.submit(Write { contact, standing }).await {
                 Ok(won) => won,
                 Err(status) if round == 0 => return Err(status),
-                Err(_) => break,
+                Err(_) => {
+                    refusal.get_or_insert(Refusal::Unavailable);
+                    break;
+                }
             };
             overcounted = won.copies.len() < picks.len();
-            if overcounted && (limited || won.stale) {
+            if overcounted && (round + 1) % ROUNDS_PER_MEND == 0 {
+                // If this fails, the next rounds are no worse off.
+                _ = self.lanes.mend(&picks).await;
+            } else if overcounted && (limited || won.stale) {
                 self.lanes.give_back(&picks);
             }
             metrics::TASKS_SENT.inc_by(won.copies.len() as u64);

@@ -10,7 +10,7 @@ if description == '' then
   changed = redis.call('HDEL', directory, lane) == 1
 else
   -- Lua unpacks only a few thousand values at a time.
-    for first = 7, #ARGV, 4000 do redis.call('ZADD', key, unpack(ARGV, first, math.min(first + 3999, #ARGV))) end
+  for first = 7, #ARGV, 4000 do redis.call('ZADD', key, unpack(ARGV, first, math.min(first + 3999, #ARGV))) end
   redis.call('SET', key .. ':filled', ARGV[5], 'PX', ARGV[6])
   changed = redis.call('HGET', directory, lane) ~= description
   if changed then redis.call('HSET', directory, lane, description) end
